@@ -1,0 +1,3 @@
+from anylt.cli import main
+
+main()

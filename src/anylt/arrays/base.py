@@ -1,0 +1,113 @@
+"""What anylt needs from an array library."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from anylt.device import Location
+from anylt.epilogue import ACTIVATIONS
+from anylt.spec import Spec
+
+
+class Library(ABC):
+    name: str
+
+    # These are attributes so that an adapter can supply the library's own C function: they run on every call.
+    #: The address of the first element.
+    address: Callable[[Any], int]
+    #: The caller's current stream on the GPU with this ordinal.
+    stream: Callable[[int], int]
+    #: Tells the library that these arrays were written behind its back.
+    mark_written: Callable[[tuple[Any, ...]], object] | None = None
+
+    # Describing arrays
+
+    @abstractmethod
+    def check_type(self, kind: type, argument: str) -> None:
+        """Refuse a subclass whose meaning is more than its memory."""
+
+    @abstractmethod
+    def spec(self, array: Any, argument: str) -> Spec:
+        """Describe `array`, or raise if it cannot serve as `argument`."""
+
+    @abstractmethod
+    def location(self, array: Any) -> Location: ...
+
+    @abstractmethod
+    def fingerprint(self, array: Any) -> Hashable:
+        """A cheap value that is equal only for arrays on which `spec` and `location` agree."""
+
+    def guard(self, arrays: Sequence[Any]) -> Callable[..., bool]:
+        """A cheap test that later arrays are like these, alignment aside. It may wrongly say no."""
+        fingerprint, kinds = self.fingerprint, [*map(type, arrays)]
+        expected = [*map(fingerprint, arrays)]
+
+        def matches(*later: Any) -> bool:
+            try:
+                return [*map(type, later)] == kinds and [*map(fingerprint, later)] == expected
+            except RuntimeError:  # an array without strides or memory, which `spec` will name
+                return False
+
+        return matches
+
+    def byte_range(self, array: Any, spec: Spec) -> tuple[int, int]:
+        """`Spec.byte_range`, for a library whose strides a Spec cannot always express."""
+        return spec.byte_range()
+
+    @abstractmethod
+    def promote(self, first: str, second: str) -> str: ...
+
+    # Memory
+
+    @abstractmethod
+    def allocator(self, shape: tuple[int, ...], dtype: str, location: Location) -> Callable[[], Any]:
+        """A function that returns a new uninitialised C-contiguous array."""
+
+    def temporary(self, shape: tuple[int, ...], dtype: str, location: Location) -> Any:
+        """An array that may be dropped once its work is queued on the current stream, even in a captured graph."""
+        return self.allocator(shape, dtype, location)()
+
+    @abstractmethod
+    def assign(self, destination: Any, source: Any) -> None:
+        """Copy, converting and broadcasting."""
+
+    # Arithmetic, for what the library computes itself. It runs inside `computing`.
+
+    def computing(self, location: Location) -> AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def product_dtype(self, dtype: str, location: Location) -> str:
+        """The narrowest dtype in which `matmul` is now at least as accurate as IEEE arithmetic in `dtype`."""
+        return dtype
+
+    def plain(self, array: Any) -> Any:
+        """`array` without the behaviour of a subclass."""
+        return array
+
+    @abstractmethod
+    def is_contiguous(self, array: Any) -> bool: ...
+
+    @abstractmethod
+    def convert(self, array: Any, dtype: str) -> Any:
+        """`array` itself if it has this dtype, else a copy."""
+
+    @abstractmethod
+    def matmul(self, a: Any, b: Any, out: Any) -> None: ...
+
+    def activate(self, name: str, array: Any) -> Any:
+        """Apply an activation; `array` may be overwritten."""
+        return ACTIVATIONS[name](self, array)
+
+    @abstractmethod
+    def exp(self, x: Any) -> Any: ...
+
+    @abstractmethod
+    def erf(self, x: Any) -> Any: ...
+
+    @abstractmethod
+    def tanh(self, x: Any) -> Any: ...
+
+    @abstractmethod
+    def relu(self, x: Any) -> Any: ...

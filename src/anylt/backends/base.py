@@ -1,0 +1,88 @@
+"""The one interface between the planner and a backend."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from anylt.arrays.base import Library
+from anylt.device import Device
+from anylt.errors import InvalidInput
+from anylt.request import Request
+
+Knob = int | str | bool
+
+#: Queues the work on the caller's stream: (library, arrays, their addresses, alpha, beta), with arrays in the
+#: request's order. On the host the addresses may be left out.
+Launcher = Callable[[Library, tuple[Any, ...], tuple[int, ...], Any, Any], None]
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """One way to run a problem, named by what it is and never by its place in a list."""
+
+    backend: str
+    kernel: str
+    knobs: tuple[tuple[str, Knob], ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return {"backend": self.backend, "kernel": self.kernel, "knobs": dict(self.knobs)}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Algorithm":
+        try:
+            return cls(data["backend"], data["kernel"], tuple(sorted(data["knobs"].items())))
+        except (KeyError, TypeError, AttributeError):
+            raise InvalidInput(f"{data!r} is not an algorithm; pass what Algorithm.to_json gave") from None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "knobs", tuple(sorted(self.knobs)))
+
+    def __str__(self) -> str:
+        return " ".join([f"{self.backend}/{self.kernel}", *(f"{name}={value}" for name, value in self.knobs)])
+
+
+class Copy(NamedTuple):
+    """A pass over memory that is not the product itself."""
+
+    operand: str
+    nbytes: int
+    reason: str
+
+
+class Candidate(NamedTuple):
+    algorithm: Algorithm
+    #: The cost model's estimate.
+    seconds: float
+    #: Compiles and loads what is needed. May raise Unsupported, and the next candidate then serves.
+    build: Callable[[], Launcher]
+    workspace_bytes: int = 0
+    copies: tuple[Copy, ...] = ()
+    #: Whether `out` may be the very memory of an epilogue input.
+    in_place: bool = False
+
+
+class Rejection(NamedTuple):
+    #: A backend, or one of its kernels.
+    subject: str
+    reason: str
+
+
+class Offer(NamedTuple):
+    """A backend's answer to a request, given without loading or compiling anything."""
+
+    #: The estimate for its best candidate.
+    seconds: float
+    #: Lists the candidates, best first, and the rejections. This may load the backend's library.
+    candidates: Callable[[], Sequence[Candidate | Rejection]]
+
+
+class Backend(ABC):
+    name: str
+
+    @abstractmethod
+    def offer(self, request: Request, device: Device, workspace_limit: int) -> Offer:
+        """Raises BackendNotFound if something must be installed, and Unsupported, with the reason, to decline.
+
+        Candidates over the limit may be listed: the planner rejects them.
+        """

@@ -1,0 +1,1 @@
+"""The only place with policy: from candidates to a choice to a bound launcher."""

@@ -1,0 +1,108 @@
+"""Checks the options and scalars that every operation takes."""
+
+import difflib
+import numbers
+import operator
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from anylt import backends, dtypes
+from anylt.errors import BackendNotFound, InvalidInput, Unsupported
+
+_PRECISIONS = ("full", "ieee")
+_UNSUPPORTED_PRECISIONS = ("high", "tf32")
+_UNSUPPORTED_BACKENDS = ("hipblaslt", "opencl")
+_NAMES = (
+    "out",
+    "out_dtype",
+    "epilogue",
+    "backend",
+    "device",
+    "workspace_limit",
+    "batch_invariant",
+    "precision",
+)
+
+
+class Options(NamedTuple):
+    out_dtype: str | None
+    backend: str | None
+    device: Any
+    workspace_limit: int | None
+
+
+def parse_options(given: Mapping[str, Any]) -> Options:
+    for name in given:
+        if name not in _NAMES:
+            hint = "".join(f"did you mean {close}? " for close in difflib.get_close_matches(name, _NAMES, 1))
+            raise InvalidInput(f"unknown option {name!r}: {hint}the options are {', '.join(_NAMES)}")
+    if given.get("epilogue") is not None:
+        raise Unsupported("epilogue= is not supported; use bias, c, residual and activation")
+    if given.get("batch_invariant"):
+        raise Unsupported("batch_invariant=True is not supported; leave it out")
+    precision = given.get("precision", "full")
+    if precision in _UNSUPPORTED_PRECISIONS:
+        raise Unsupported(f"precision={precision!r} is not supported; use 'full' or 'ieee'")
+    if precision not in _PRECISIONS:
+        raise InvalidInput(f"precision={precision!r} is not known; use 'full' or 'ieee'")
+    out_dtype = given.get("out_dtype")
+    return Options(
+        None if out_dtype is None else dtypes.name_of(out_dtype, "out_dtype"),
+        _checked_backend(given.get("backend")),
+        given.get("device"),
+        checked_workspace_limit(given.get("workspace_limit")),
+    )
+
+
+def _checked_backend(name: Any) -> str | None:
+    if name is None or name in backends.NAMES:
+        return name  # type: ignore[no-any-return]
+    problem = "is not part of this version of anylt" if name in _UNSUPPORTED_BACKENDS else "does not exist"
+    raise BackendNotFound(f"backend={name!r} {problem}; use one of {', '.join(backends.NAMES)}, or None")
+
+
+def checked_workspace_limit(limit: Any) -> int | None:
+    if limit is None:
+        return None
+    if isinstance(limit, bool) or not isinstance(limit, numbers.Integral) or limit < 0:
+        raise InvalidInput(f"workspace_limit must be a whole number of bytes, 0 or more, not {limit!r}")
+    return operator.index(limit)
+
+
+def checked_number(value: Any, argument: str) -> complex:
+    """`value` as a Python int, float or complex."""
+    if type(value) in (int, float, complex):
+        return value  # type: ignore[no-any-return]
+    # NumPy's scalars, bfloat16 among them, are on the host; reading any other array could stall a stream.
+    if hasattr(value, "shape"):
+        if not any(base.__module__ == "numpy" for base in type(value).__mro__) or value.shape != ():
+            raise Unsupported(f"{argument} is an array; pass a Python number")
+        value = value.item()
+    for kind, convert in ((numbers.Integral, int), (numbers.Real, float), (numbers.Complex, complex)):
+        if isinstance(value, kind):
+            return convert(value)  # type: ignore[no-any-return,call-overload]
+    raise InvalidInput(f"{argument} must be a number, not {value!r}")
+
+
+def scalar_for(value: Any, argument: str, dtype: str) -> complex:
+    """`value` as the kind of Python number that an epilogue in `dtype` computes with."""
+    if type(value) is float and dtype == "float32" and abs(value) < 3e38:
+        return value
+    number = checked_number(value, argument)
+    if dtype not in dtypes.COMPLEXES:
+        if number.imag:
+            raise InvalidInput(
+                f"{argument}={value!r} is complex, but the result is not; pass a complex out_dtype"
+            )
+        number = number.real
+    if dtype in dtypes.INTEGERS:
+        bound = 1 << (8 * dtypes.ITEMSIZE[dtype] - 1)
+        if not -bound <= number.real < bound or number != int(number.real):
+            raise InvalidInput(
+                f"{argument}={value!r} is not an {dtype}, and the result is an integer; pass out_dtype='float64'"
+            )
+        return int(number.real)
+    largest = 3.4028234663852886e38 if dtype in ("float32", "complex64") else 1.7976931348623157e308
+    if any(largest < abs(part) != float("inf") for part in (number.real, number.imag)):
+        raise InvalidInput(f"{argument} is too large for {dtype}, in which the result is scaled")
+    return complex(number) if dtype in dtypes.COMPLEXES else float(number.real)

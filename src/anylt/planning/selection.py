@@ -1,0 +1,82 @@
+"""Collects the backends' offers for one request, and picks the fastest candidate that can be built."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from anylt import backends
+from anylt.backends.base import Candidate, Launcher, Offer, Rejection
+from anylt.device import Device
+from anylt.errors import BackendNotFound, Unsupported
+from anylt.request import Request
+
+#: With no limit from the user, scratch memory may be as large as the operands and the result, plus this.
+SPARE_WORKSPACE_BYTES = 64 << 20
+
+
+class Choice(NamedTuple):
+    candidate: Candidate
+    launch: Launcher
+
+
+class Selection:
+    def __init__(
+        self, request: Request, device: Device, forced: str | None, workspace_limit: int | None
+    ) -> None:
+        self.request, self.device, self.forced = request, device, forced
+        if workspace_limit is None:
+            workspace_limit = SPARE_WORKSPACE_BYTES + sum(spec.nbytes for spec in request.specs)
+        self.workspace_limit = workspace_limit
+        self._declined: list[Rejection] = []
+        self._unbuildable: dict[str, str] = {}
+        offers: list[tuple[str, Offer]] = []
+        for name in backends.NAMES:
+            if forced not in (None, name):
+                self._declined.append(Rejection(name, f"backend={forced!r} was asked for"))
+                continue
+            try:
+                offers.append((name, backends.backend_named(name).offer(request, device, workspace_limit)))
+            except (BackendNotFound, Unsupported) as error:
+                if forced:
+                    raise type(error)(self._refusal(str(error))) from None
+                self._declined.append(Rejection(name, str(error)))
+        self._offers = sorted(offers, key=lambda entry: entry[1].seconds)
+
+    def verdicts(self) -> Iterator[Candidate | Rejection]:
+        """Every candidate and rejection, best backend first. A backend's library loads when it is reached."""
+        for name, offer in self._offers:
+            try:
+                listed = offer.candidates()
+            except (BackendNotFound, Unsupported) as error:
+                if self.forced:
+                    raise type(error)(self._refusal(str(error))) from None
+                listed = [Rejection(name, str(error))]
+            for verdict in listed:
+                yield self._judged(verdict) if isinstance(verdict, Candidate) else verdict
+        yield from self._declined
+
+    def _judged(self, candidate: Candidate) -> Candidate | Rejection:
+        if candidate.workspace_bytes > self.workspace_limit:
+            reason = (
+                f"needs {candidate.workspace_bytes} bytes of workspace; the limit is {self.workspace_limit}"
+            )
+            return Rejection(str(candidate.algorithm), reason)
+        if self._unbuildable and (failure := self._unbuildable.get(str(candidate.algorithm))):
+            return Rejection(str(candidate.algorithm), failure)
+        return candidate
+
+    def choose(self) -> Choice:
+        reasons = []
+        for verdict in self.verdicts():
+            if isinstance(verdict, Rejection):
+                if verdict not in self._declined:
+                    reasons.append(f"{verdict.subject}: {verdict.reason}")
+                continue
+            try:
+                return Choice(verdict, verdict.build())
+            except Unsupported as error:
+                self._unbuildable[str(verdict.algorithm)] = str(error)
+                reasons.append(f"{verdict.algorithm}: {error}")
+        raise Unsupported(self._refusal("; ".join(reasons[:4])))
+
+    def _refusal(self, reason: str) -> str:
+        return f"backend={self.forced!r} cannot run this on {self.device}: {reason}. Leave backend out to use another"

@@ -1,0 +1,1 @@
+"""What the devices and the installed software can do."""

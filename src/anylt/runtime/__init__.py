@@ -1,0 +1,1 @@
+"""The GPU runtimes, bound through ctypes. Importing one touches no driver."""
