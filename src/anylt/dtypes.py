@@ -26,8 +26,9 @@ def name_of(dtype: Any, argument: str = "dtype") -> str:
         return name
     if not (name.startswith("float8") or str(dtype).startswith("torch.")):
         try:
-            name = np.dtype(dtype).name
-        except (TypeError, ValueError):
+            # NumPy would take None for float64.
+            name = np.dtype(name if dtype is None else dtype).name
+        except (TypeError, ValueError, SyntaxError):
             raise InvalidInput(f"{argument}: {dtype!r} is not a dtype; use {', '.join(ITEMSIZE)}") from None
     if name not in ITEMSIZE:
         raise Unsupported(f"{argument}: dtype {name} is not supported; use {', '.join(ITEMSIZE)}")
@@ -45,6 +46,11 @@ def to_numpy(name: str) -> np.dtype[Any]:
 def rank(name: str) -> int:
     """0 for integers, 1 for reals, 2 for complex numbers: converting downwards discards information."""
     return 2 if name in COMPLEXES else 1 if name in FLOATS else 0
+
+
+def operand_dtype(promoted: str, result: str) -> str:
+    """The type in which operands are multiplied. Sums of wide integers wrap around, which a float must not."""
+    return "float64" if promoted in INTEGERS and ITEMSIZE[promoted] >= 4 and rank(result) else promoted
 
 
 def sum_dtype(operands: str, result: str) -> str:

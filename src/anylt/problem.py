@@ -118,7 +118,7 @@ class Problem(NamedTuple):
     def split_batch(self, modes: int) -> tuple["Problem", "BatchLoop"]:
         """Keep the `modes` longest batch modes in one launch, and leave the others to a loop on the host."""
         if len(self.batch) <= modes:
-            return self, BatchLoop((), ())
+            return self, BatchLoop((), ((),) * len(self.operands))
         by_length = sorted(range(len(self.batch)), key=lambda i: -self.batch[i])
         kept, looped = sorted(by_length[:modes]), by_length[modes:]
         steps = tuple(tuple(x.batch[i] * x.itemsize for i in looped) for x in self.operands)

@@ -23,7 +23,7 @@ class Request:
     linear: bool
     #: False if alpha is zero: a and b are then not read.
     has_product: bool
-    #: What a and b promote to.
+    #: What a and b are converted to.
     dtype: str
 
     @property
@@ -110,8 +110,14 @@ def make_request(
     _check_out(out, shape, result)
 
     inputs = tuple(name for name in given if name != "c" or has_c)
-    epilogue = Epilogue(inputs, _checked_activation(activation, result))
-    return Request((a, b, *(specs[name] for name in inputs), out), epilogue, linear, has_product, dtype)
+    activation = _checked_activation(activation, result)
+    if natural.startswith("uint") and result in dtypes.INTEGERS:
+        # Nothing unsigned is negative, though the signed sums make large values look so.
+        activation = None
+    arrays = (a, b, *(specs[name] for name in inputs), out)
+    return Request(
+        arrays, Epilogue(inputs, activation), linear, has_product, dtypes.operand_dtype(dtype, result)
+    )
 
 
 def _broadcast(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...] | None:

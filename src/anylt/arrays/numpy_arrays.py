@@ -14,8 +14,9 @@ from anylt.device import HOST, Location
 from anylt.errors import InvalidInput, Unsupported
 from anylt.spec import Spec
 
-# Activations run on blocks of this many elements, so that their temporaries stay in the cache.
+# Activations with temporaries run on blocks of this many elements, which stay in the cache.
 _ACTIVATION_BLOCK = 1 << 14
+_IN_PLACE_ACTIVATIONS = ("relu", "tanh")
 _ERF_STEPS_PER_UNIT = 1024
 _ERF_SATURATES_AT = 6
 
@@ -72,6 +73,8 @@ class Numpy(NumpyLike):
         return np.asarray(array)
 
     def activate(self, name: str, array: Any) -> Any:
+        if name in _IN_PLACE_ACTIVATIONS:
+            return super().activate(name, array)
         flags: Any = ["external_loop", "buffered", "zerosize_ok"]
         with np.nditer(array, flags, [["readwrite"]], buffersize=_ACTIVATION_BLOCK) as blocks:
             block: Any
@@ -84,7 +87,7 @@ class Numpy(NumpyLike):
         steps = np.minimum(np.abs(x), _ERF_SATURATES_AT) * _ERF_STEPS_PER_UNIT
         nearest = np.rint(steps)
         offset, index = (steps - nearest) / _ERF_STEPS_PER_UNIT, nearest.astype(np.intp)
-        highest, *lower = _erf_taylor_table(x.dtype)
+        highest, *lower = _erf_taylor_table(steps.dtype)
         result = highest.take(index, mode="clip")
         for coefficients in lower:
             result *= offset

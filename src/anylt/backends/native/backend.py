@@ -1,133 +1,112 @@
 """Runs a request with the array library's own matmul, in panels where it needs temporaries."""
 
 import math
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 from anylt import cost, dtypes
 from anylt.arrays.base import Library
 from anylt.backends.base import Algorithm, Backend, Candidate, Copy, Offer
-from anylt.backends.native.integers import MAX_DEPTH, integer_product
+from anylt.backends.native import integers
+from anylt.backends.native.panels import Panel, cut_to_fit
 from anylt.backends.staging import finish
 from anylt.device import Device, Location
 from anylt.epilogue import Epilogue
 from anylt.request import Request
 
-#: The most that a panel's converted operands and sums may take. The epilogue's temporaries come on top.
-PANEL_BYTES = 32 << 20
 
-
-def _as_matrices(request: Request, arrays: Sequence[Any]) -> list[Any]:
-    """Views of equal rank: a [..., m, k], b [..., k, n], and the others [..., m, n]."""
-
-    def with_rank(array: Any, rank: int) -> Any:
-        return array if array.ndim == rank else array[(None,) * (rank - array.ndim)]
-
-    a, b, *rest = arrays
-    rest = [with_rank(array, rest[-1].ndim) for array in rest]
-    if b.ndim == 1:
-        b, rest = b[:, None], [array[..., None] for array in rest]
-    elif request.linear:
-        b = b.swapaxes(-1, -2)
-    if a.ndim == 1:
-        a, rest = a[None], [array[..., None, :] for array in rest]
-    return [with_rank(array, rest[-1].ndim) for array in (a, b, *rest)]
-
-
-def _halves(arrays: Sequence[Any], axis: int) -> Iterator[list[Any]]:
-    """Split the result along `axis`, and each operand that runs along it."""
-    rank, length = arrays[-1].ndim, arrays[-1].shape[axis]
-    whole = {rank - 1: 0, rank - 2: 1}.get(axis)
-    for part in (slice(0, length // 2), slice(length // 2, length)):
-        index = (slice(None),) * axis + (part,)
-        yield [x if i == whole or x.shape[axis] == 1 else x[index] for i, x in enumerate(arrays)]
-
-
-class _NativeLauncher:
+class _Launcher:
     def __init__(self, request: Request, location: Location) -> None:
         self.request, self.location = request, location
+        a, b = request.specs[:2]
+        self.empty = 0 in request.out.shape
+        self.has_sums = request.problem.k > 0
         self.integer = request.sum_dtype in dtypes.INTEGERS
-        self.depth = request.problem.k
-        self.converted = [self.depth > 0 and spec.dtype != request.sum_dtype for spec in request.specs[:2]]
-        self.sums_in_out = (
-            not self.integer and request.out.dtype == request.sum_dtype == request.epilogue_dtype
+        self.converts = [self.integer or spec.dtype != request.sum_dtype for spec in (a, b)]
+        self.sums_fit_out = request.out.dtype == request.sum_dtype == request.epilogue_dtype
+        #: The library can multiply the operands as they are, straight into `out`.
+        self.direct = self.has_sums and self.sums_fit_out and not any(self.converts)
+        #: The batches share b and can be the rows of one product. NumPy would run a small one for each.
+        self.folds_batch = len(a.shape) > 2 and math.prod(b.shape[:-2]) == 1 and not request.problem.batch
+        self.has_epilogue = request.epilogue != Epilogue()
+        #: The library's matmul is all there is to do.
+        self.bare = (
+            self.direct
+            and min(len(a.shape), len(b.shape)) >= 2
+            and not (self.folds_batch or self.has_epilogue)
         )
-        # NumPy would run one small product for each batch.
-        shares_b = len(request.specs[1].shape) <= 2 < len(request.specs[0].shape)
-        self.folds_batch = shares_b and not request.problem.batch
-        ranks_suit = all(len(spec.shape) >= 2 for spec in request.specs[:2]) and not self.folds_batch
-        self.whole = ranks_suit and self.depth > 0 and self.sums_in_out and not any(self.converted)
-        self.bare = request.epilogue == Epilogue()
 
     def copies(self) -> tuple[Copy, ...]:
         request = self.request
         wide = "float64" if self.integer else request.sum_dtype
+        reason = f"converted to {wide}, a panel at a time"
         copies = [
-            Copy(
-                name, math.prod(spec.shape) * dtypes.ITEMSIZE[wide], f"converted to {wide}, a panel at a time"
-            )
-            for name, spec, converted in zip(request.names, request.specs, self.converted, strict=False)
-            if converted or (self.integer and self.depth and name in request.names[:2])
+            Copy(name, math.prod(spec.shape) * dtypes.ITEMSIZE[wide], reason)
+            for name, spec, converts in zip(request.names, request.specs, self.converts, strict=False)
+            if converts and self.has_sums
         ]
-        if not self.sums_in_out:
-            reason = f"rounded from {request.epilogue_dtype}, a panel at a time"
+        if self.integer or not self.sums_fit_out:
+            reason = f"computed as {request.epilogue_dtype}, a panel at a time"
             copies.append(Copy("out", request.out.nbytes, reason))
         return tuple(copies)
 
     def __call__(
         self, library: Library, arrays: tuple[Any, ...], addresses: tuple[int, ...], alpha: Any, beta: Any
     ) -> None:
-        if 0 in self.request.out.shape:
+        if self.empty:
             return
+        request = self.request
         with library.computing(self.location):
-            dtype = self.request.sum_dtype
+            # Wider than planned while one of the library's global switches lowers its precision.
+            dtype = request.sum_dtype
             if not self.integer:
                 dtype = library.product_dtype(dtype, self.location)
-            if self.whole and self.bare and alpha == 1 and dtype == self.request.sum_dtype:
+            widened = dtype != request.sum_dtype
+            if self.bare and alpha == 1 and not widened:
                 a, b, out = map(library.plain, arrays)
-                library.matmul(a, b.swapaxes(-1, -2) if self.request.linear else b, out)
+                library.matmul(a, b.swapaxes(-1, -2) if request.linear else b, out)
                 return
-            views = _as_matrices(self.request, [library.plain(array) for array in arrays])
-            self._run(library, dtype, views, alpha, beta)
-
-    def _run(self, library: Library, dtype: str, views: list[Any], alpha: Any, beta: Any) -> None:
-        a, b, *inputs, out = views
-        widened = dtype != self.request.sum_dtype
-        sums_in_out = self.sums_in_out and not widened
-        # Integers are held as several float64 limbs.
-        itemsize = 48 if self.integer else dtypes.ITEMSIZE[dtype]
-        budget = PANEL_BYTES // itemsize
-        needs_temporary = not sums_in_out or (beta != 1 and "c" in self.request.epilogue.inputs)
-        converted = [
-            x for x, needed in zip((a, b), self.converted, strict=True) if needed or self.integer or widened
-        ]
-        per_step = sum(math.prod(x.shape) for x in converted) // max(self.depth, 1) if self.depth else 0
-        step = min(max(budget // 2 // per_step, 1), MAX_DEPTH) if per_step else max(self.depth, 1)
-        too_large = (needs_temporary or step < self.depth) and math.prod(out.shape) > budget // 2
-        if too_large or step < min(self.depth, 256):
-            batch_axes = [axis for axis in range(out.ndim - 2) if out.shape[axis] > 1]
-            axis = batch_axes[0] if batch_axes else out.ndim - 1 - (out.shape[-2] >= out.shape[-1])
-            for half in _halves(views, axis):
-                self._run(library, dtype, half, alpha, beta)
-            return
-
-        sums = out if sums_in_out else library.temporary(tuple(out.shape), dtype, self.location)
-        if not self.depth:
-            sums[...] = 0
-        for start in range(0, self.depth, step):
-            left, right = (
-                (a, b)
-                if step >= self.depth
-                else (a[..., start : start + step], b[..., start : start + step, :])
-            )
-            part = library.temporary(tuple(out.shape), dtype, self.location) if start else sums
-            if self.integer:
-                integer_product(library, self.location, self.request.dtype, dtype, left, right, part)
+            whole = Panel.whole([*map(library.plain, arrays)], request.linear)
+            out_is_an_input = bool(addresses) and addresses[-1] in addresses[2:-1]
+            if self.direct and not (widened or out_is_an_input):
+                self._run_in_out(library, whole, alpha, beta)
             else:
-                self._multiply(library, library.convert(left, dtype), library.convert(right, dtype), part)
-            if start:
-                sums += part
-        finish(library, self.request, sums, inputs, out, alpha, beta)
+                self._run_in_panels(library, whole, dtype, alpha, beta)
+
+    def _run_in_out(self, library: Library, whole: Panel, alpha: Any, beta: Any) -> None:
+        self._multiply(library, whole.a, whole.b, whole.out)
+        if self.has_epilogue or alpha != 1:
+            for panel, _ in cut_to_fit(whole, dtypes.ITEMSIZE[self.request.sum_dtype]):
+                finish(library, self.request, panel.out, panel.inputs, panel.out, alpha, beta)
+
+    def _run_in_panels(self, library: Library, whole: Panel, dtype: str, alpha: Any, beta: Any) -> None:
+        itemsize = integers.BYTES_PER_ELEMENT if self.integer else dtypes.ITEMSIZE[dtype]
+        copied = (self.has_sums and (needed or dtype != self.request.sum_dtype) for needed in self.converts)
+        for panel, step in cut_to_fit(whole, itemsize, *copied):
+            sums = self._sums(library, panel, dtype, step)
+            finish(library, self.request, sums, panel.inputs, panel.out, alpha, beta)
+
+    def _sums(self, library: Library, panel: Panel, dtype: str, step: int) -> Any:
+        shape = tuple(panel.out.shape)
+        sums = library.temporary(shape, dtype, self.location)
+        if not self.has_sums:
+            sums[...] = 0
+            return sums
+        part = None
+        for index, (a, b) in enumerate(panel.slices_of_k(step)):
+            if index == 0:
+                self._convert_and_multiply(library, a, b, sums, dtype)
+                continue
+            if part is None:
+                part = library.temporary(shape, dtype, self.location)
+            self._convert_and_multiply(library, a, b, part, dtype)
+            sums += part
+        return sums
+
+    def _convert_and_multiply(self, library: Library, a: Any, b: Any, out: Any, dtype: str) -> None:
+        if self.integer:
+            integers.product(library, self.location, self.request.dtype, dtype, a, b, out)
+        else:
+            self._multiply(library, library.convert(a, dtype), library.convert(b, dtype), out)
 
     def _multiply(self, library: Library, a: Any, b: Any, out: Any) -> None:
         if self.folds_batch and library.is_contiguous(out):
@@ -140,9 +119,13 @@ class Native(Backend):
     name = "native"
 
     def offer(self, request: Request, device: Device, workspace_limit: int) -> Offer:
-        launcher = _NativeLauncher(request, device.location)
+        launcher = _Launcher(request, device.location)
         candidate = Candidate(
-            Algorithm(self.name, "matmul"), cost.LAST_RESORT, lambda: launcher, 0, launcher.copies()
+            Algorithm(self.name, "matmul"),
+            cost.LAST_RESORT,
+            lambda: launcher,
+            copies=launcher.copies(),
+            in_place=True,
         )
         return Offer(candidate.seconds, lambda: [candidate])
 

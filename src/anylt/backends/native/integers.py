@@ -8,7 +8,9 @@ from anylt.dtypes import ITEMSIZE
 
 _LIMB_BITS = 16
 #: This many products of two limbs add up to less than 2^53, so float64 holds every partial sum.
-MAX_DEPTH = 1 << (53 - 2 * _LIMB_BITS - 1)
+_MAX_DEPTH = 1 << (53 - 2 * _LIMB_BITS - 1)
+#: The most memory that an element takes on the way: four limbs, and the integers that they are cut from.
+BYTES_PER_ELEMENT = 64
 
 
 def _limbs(library: Library, array: Any, count: int) -> list[Any]:
@@ -20,10 +22,11 @@ def _limbs(library: Library, array: Any, count: int) -> list[Any]:
     return [library.convert(limb, "float64") for limb in (*limbs, wide >> (_LIMB_BITS * (count - 1)))]
 
 
-def integer_product(
+def product(
     library: Library, location: Location, dtype: str, sum_dtype: str, a: Any, b: Any, out: Any
 ) -> None:
-    """out = a @ b, wrapping around as `sum_dtype` does. The depth must be at most MAX_DEPTH."""
+    """out = a @ b, wrapping around as `sum_dtype` does. The depth must be at most _MAX_DEPTH."""
+    assert a.shape[-1] <= _MAX_DEPTH
     count = max(8 * ITEMSIZE[dtype] // _LIMB_BITS, 1)
     left, right = _limbs(library, a, count), _limbs(library, b, count)
     part = library.temporary(tuple(out.shape), "float64", location)
