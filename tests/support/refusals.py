@@ -1,0 +1,16 @@
+"""Every valid problem that a forced backend may refuse. Any other refusal fails its test."""
+
+from support.reference import is_integer
+
+
+def allowed_refusal(backend, case, operands, result):
+    """Why `backend` need not run `case`, given the dtypes of its promoted operands and its result; or None."""
+    allowed = {
+        ("triton", "complex dtypes"): "complex" in result,
+        ("cublaslt", "integers"): is_integer(operands),
+        ("cublaslt", "an empty sum"): case.a[-1] == 0 or case.alpha == 0,
+        # Only a copy can make such operands readable, and the copy is workspace.
+        ("cublaslt", "strided operands without workspace"): case.needs_copies_without_workspace,
+        ("triton", "strided operands without workspace"): case.needs_copies_without_workspace,
+    }
+    return next((what for (name, what), applies in allowed.items() if name == backend and applies), None)
