@@ -132,8 +132,9 @@ def _product_shape(a: tuple[int, ...], b: tuple[int, ...], linear: bool) -> tupl
     for name, shape in ((left, a), (right, b)):
         if not shape:
             raise InvalidInput(f"{name} is a scalar; a product needs operands with at least one axis")
+    columns: tuple[int, ...]
     if len(b) == 1:
-        k, columns = b[0], b[:0]
+        k, columns = b[0], ()
     else:
         k, columns = (b[-1], b[-2:-1]) if linear else (b[-2], b[-1:])
     shapes = f"{left} has shape {a} and {right} has shape {b}"

@@ -78,9 +78,10 @@ def checked_number(value: Any, argument: str) -> complex:
         if not any(base.__module__ == "numpy" for base in type(value).__mro__) or value.shape != ():
             raise Unsupported(f"{argument} is an array; pass a Python number")
         value = value.item()
-    for kind, convert in ((numbers.Integral, int), (numbers.Real, float), (numbers.Complex, complex)):
-        if isinstance(value, kind):
-            return convert(value)  # type: ignore[no-any-return,call-overload]
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, numbers.Complex):
+        return float(value) if isinstance(value, numbers.Real) else complex(value)
     raise InvalidInput(f"{argument} must be a number, not {value!r}")
 
 

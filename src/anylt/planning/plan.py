@@ -44,7 +44,7 @@ class Plan:
         self._drops_c = "c" in specs and "c" not in self._request.epilogue.inputs
         # A guard and an executor for calls without and with `out`, from the last arrays that were checked in full.
         self._allocating: tuple[Callable[..., bool], executor.Executor] = _never, _never
-        self._writing = self._allocating
+        self._writing: tuple[Callable[..., bool], executor.Executor] = _never, _never
 
     @property
     def backend(self) -> str:
