@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from anylt.arrays.base import Library
-from anylt.backends.base import Copy, Launcher
+from anylt.backends.base import Algorithm, Candidate, Copy, Launcher, Offer
 from anylt.device import Location
 from anylt.dtypes import ITEMSIZE
 from anylt.request import Request
@@ -41,6 +41,11 @@ class Staging:
             launch(library, tuple(staged), tuple(map(library.address, staged)), alpha, beta)
 
         return copy_and_launch
+
+
+def empty_offer(backend: str) -> Offer:
+    """An empty result needs no launch."""
+    return Offer(0.0, lambda: [Candidate(Algorithm(backend, "empty"), 0.0, lambda: lambda *arguments: None)])
 
 
 def conversions(request: Request) -> dict[int, str]:

@@ -1,10 +1,142 @@
-from anylt.backends.base import Backend
-from anylt.errors import Unsupported
+"""Offers a vendor's Lt library to the planner."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+from anylt import cost
+from anylt.arrays.base import Library
+from anylt.backends.base import Algorithm, Backend, Candidate, Copy, Launcher, Offer
+from anylt.backends.blaslt import binding, estimate
+from anylt.backends.blaslt.lowering import lower
+from anylt.backends.blaslt.vendors import VENDORS, Vendor
+from anylt.backends.staging import empty_offer, finish
+from anylt.device import Device
+from anylt.dtypes import ITEMSIZE
+from anylt.errors import BackendNotFound, Unsupported
+from anylt.probe.libraries import library_path, library_support
+from anylt.request import Request
+from anylt.runtime.base import GPU_RUNTIMES, gpu_at
+
+#: Many kernels stop at 65,535 batches. A multiple of 16 keeps each run of them as aligned as the first.
+_MAX_BATCH = 65_520
 
 
-class B(Backend):
-    def offer(self, request, device, workspace_limit):
-        raise Unsupported("needs a GPU")
+class _Product:
+    def __init__(
+        self, vendor: Vendor, path: str, request: Request, device: Device, workspace_limit: int
+    ) -> None:
+        self.vendor, self.path, self.request, self.device = vendor, path, request, device
+        self.lowered = lowered = lower(request, vendor)
+        self.sums_bytes = 0 if lowered.sums in (None, request.out) else lowered.sums.nbytes  # type: ignore[union-attr]
+        self.workspace_limit = max(workspace_limit - self.sums_bytes, 0)
+        self.copies = lowered.staging.copies
+        if lowered.sums is not None:
+            reason = f"finished in a second pass, since the library cannot store {request.epilogue} as {request.out}"
+            self.copies += (Copy("out", lowered.sums.nbytes, reason),)
+        passes = (
+            len(request.epilogue.inputs) + bool(request.epilogue.activation) + bool(self.sums_bytes)
+        ) * (lowered.sums is not None)
+        self.seconds = (
+            cost.copy_seconds(lowered.staging.nbytes, len(lowered.staging.copies), device)
+            + lowered.loop.launches * estimate.seconds(lowered.gemm, device)
+            + passes * cost.copy_seconds((lowered.sums or request.out).nbytes, 1, device)
+        )
+
+    @cached_property
+    def _matmuls(self) -> dict[int, binding.Matmul]:
+        """By the number of batches in a call: a full run, then the rest."""
+        lt, gemm = binding.load(self.vendor.name, self.path), self.lowered.gemm
+        counts = (min(gemm.batch, _MAX_BATCH), gemm.batch % _MAX_BATCH)
+        return {
+            count: binding.Matmul(lt, gemm._replace(batch=count)) for count in dict.fromkeys(counts) if count
+        }
+
+    def candidates(self) -> list[Candidate]:
+        solutions = next(iter(self._matmuls.values())).solutions(
+            gpu_at(self.device.location), self.workspace_limit
+        )
+        if not solutions:
+            raise Unsupported("its heuristic has no algorithm for this problem")
+        return [
+            Candidate(
+                Algorithm(self.vendor.name, "matmul", solution.knobs),
+                self.seconds,
+                partial(self._build, solution),
+                solution.workspace_bytes + self.sums_bytes,
+                self.copies,
+                in_place=self.lowered.sums is None and self.lowered.addend is not None,
+            )
+            for solution in solutions
+        ]
+
+    def _build(self, solution: binding.Solution) -> Launcher:
+        launch = self.lowered.staging.before(self._library_launcher(solution), self.device.location)
+        return launch if self.lowered.sums is None else self._then_finish(launch)
+
+    def _library_launcher(self, solution: binding.Solution) -> Launcher:
+        lowered, gemm, location = self.lowered, self.lowered.gemm, self.device.location
+        callers = {
+            count: matmul.caller(gpu_at(location), solution) for count, matmul in self._matmuls.items()
+        }
+        call = callers[gemm.batch] if gemm.batch in callers else self._in_runs(callers)
+        names, addend, loop = lowered.staging.request.names, lowered.addend, lowered.loop
+        a, b = (1, 0) if lowered.swapped else (0, 1)
+        c = names.index(addend or "out")
+        bias = names.index("bias") if "bias" in gemm.fused else None
+        workspace_bytes = solution.workspace_bytes
+
+        def launch(library: Library, arrays: Any, addresses: tuple[int, ...], alpha: Any, beta: Any) -> None:
+            workspace = library.temporary((workspace_bytes,), "uint8", location) if workspace_bytes else None
+            scratch = 0 if workspace is None else library.address(workspace)
+            beta = beta if addend == "c" else 1 if addend else 0
+            stream = library.stream(location.ordinal)
+            for at in loop.addresses(addresses) if loop.lengths else (addresses,):
+                call(at[bias] if bias else 0, at[a], at[b], at[c], at[-1], scratch, alpha, beta, stream)
+
+        return launch
+
+    def _in_runs(self, callers: dict[int, Callable[..., None]]) -> Callable[..., None]:
+        gemm = self.lowered.gemm
+        steps = [matrix.batch_stride * ITEMSIZE[matrix.dtype] for matrix in gemm[:4]]
+
+        def call(bias: int, *rest: Any) -> None:
+            for start in range(0, gemm.batch, _MAX_BATCH):
+                moved = (address + start * step for address, step in zip(rest, steps, strict=False))
+                callers[min(gemm.batch - start, _MAX_BATCH)](bias, *moved, *rest[4:])
+
+        return call
+
+    def _then_finish(self, multiply: Launcher) -> Launcher:
+        request, location, in_out = self.request, self.device.location, not self.sums_bytes
+
+        def launch(library: Library, arrays: tuple[Any, ...], addresses: Any, alpha: Any, beta: Any) -> None:
+            with library.computing(location):
+                out = arrays[-1]
+                sums = out if in_out else library.temporary(request.out.shape, request.sum_dtype, location)
+                multiply(library, (*arrays[:2], sums), (*addresses[:2], library.address(sums)), 1, 0)
+                finish(library, request, sums, arrays[2:-1], out, alpha, beta)
+
+        return launch
 
 
-BACKENDS = {"cublaslt": B()}
+class BlasLt(Backend):
+    def __init__(self, vendor: Vendor) -> None:
+        self.name, self.vendor = vendor.name, vendor
+
+    def offer(self, request: Request, device: Device, workspace_limit: int) -> Offer:
+        path = library_path(self.name)
+        if path and device.location.runtime not in GPU_RUNTIMES:
+            raise Unsupported("it needs a GPU")
+        support = library_support(self.name, device.arch)
+        if path is None:
+            raise BackendNotFound(support.reason)
+        if support.answer == "no":
+            raise Unsupported(support.reason)
+        if 0 in request.out.shape:
+            return empty_offer(self.name)
+        product = _Product(self.vendor, path, request, device, workspace_limit)
+        return Offer(product.seconds, product.candidates)
+
+
+BACKENDS = {vendor.name: BlasLt(vendor) for vendor in VENDORS}

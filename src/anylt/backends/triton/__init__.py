@@ -1,1 +1,1 @@
-
+"""Our generated kernels. Triton and Gluon compile them, in a subprocess; the driver launches them."""

@@ -1,10 +1,117 @@
-from anylt.backends.base import Backend
-from anylt.errors import Unsupported
+"""Offers our kernels to the planner, and builds the launcher of the one that it picks."""
+
+from functools import partial
+from typing import Any
+
+from anylt import cost, dtypes
+from anylt.arrays.base import Library
+from anylt.backends.base import Algorithm, Backend, Candidate, Copy, Launcher, Offer, Rejection
+from anylt.backends.staging import Staging, conversions, empty_offer
+from anylt.backends.triton import estimate, space
+from anylt.backends.triton.arguments import Launch
+from anylt.backends.triton.compiler import COMPILER
+from anylt.backends.triton.launcher import KernelCall, kernel_call
+from anylt.device import Device
+from anylt.errors import BackendNotFound, Unsupported
+from anylt.probe import capabilities
+from anylt.problem import BatchLoop, Problem
+from anylt.request import Request
+from anylt.runtime.base import GPU_RUNTIMES, gpu_at
+
+_KERNEL_BATCH_MODES = 2
+#: Token counts whose kernels are compiled in the background once a weight has been seen.
+_LIKELY_ROWS = (8, 32, 64, 128, 256, 512, 1024, 2048, 8192)
 
 
-class B(Backend):
-    def offer(self, request, device, workspace_limit):
-        raise Unsupported("needs a GPU")
+def load_kernels(launches: list[Launch], device: Device) -> list[KernelCall]:
+    binaries = COMPILER.binaries([launch.variant() for launch in launches], device.arch)
+    early_start = "dependent_launch" in capabilities.features(device.arch)
+    gpu = gpu_at(device.location)
+    return [kernel_call(gpu, *pair, early_start) for pair in zip(launches, binaries, strict=True)]
 
 
-BACKENDS = {"triton": B()}
+def _launcher(calls: list[KernelCall], workspace_bytes: int, loop: BatchLoop, device: Device) -> Launcher:
+    location, ordinal, only = device.location, device.location.ordinal, calls[0]
+
+    def launch_one(library: Library, arrays: Any, addresses: tuple[int, ...], alpha: Any, beta: Any) -> None:
+        only(addresses, alpha, beta, library.stream(ordinal))
+
+    def launch(library: Library, arrays: Any, addresses: tuple[int, ...], alpha: Any, beta: Any) -> None:
+        stream = library.stream(ordinal)
+        # From the library's own allocator, which orders its reuse on the stream and leaves it to a graph.
+        workspace = library.temporary((workspace_bytes,), "uint8", location) if workspace_bytes else None
+        last = (0 if workspace is None else library.address(workspace),)
+        for operands in loop.addresses(addresses) if loop.lengths else (addresses,):
+            for call in calls:
+                call(operands + last, alpha, beta, stream)
+
+    return launch if workspace_bytes or loop.lengths else launch_one
+
+
+class _Options:
+    """The points for one request, best first."""
+
+    def __init__(
+        self, request: Request, device: Device, features: frozenset[str], workspace_limit: int
+    ) -> None:
+        self.device, self.features, self.workspace_limit = device, features, workspace_limit
+        self.staging = Staging(request, conversions(request))
+        problem = self.staging.request.problem
+        if not problem.k:
+            # Never read, but the kernel must compile for them.
+            unread = tuple(operand._replace(dtype=request.dtype) for operand in problem.operands[:2])
+            problem = problem._replace(operands=unread + problem.operands[2:])
+        self.problem, self.loop = problem.split_batch(_KERNEL_BATCH_MODES)
+        self.ranked, self.rejections = self._rank(self.problem)
+
+    def _rank(self, problem: Problem) -> tuple[list[tuple[float, space.Point]], list[Rejection]]:
+        points, rejections = space.points(problem, self.device, self.features)
+        staging = cost.copy_seconds(self.staging.nbytes, len(self.staging.copies), self.device)
+        timed = [
+            (staging + self.loop.launches * estimate.seconds(p, self.device, self.features), p)
+            for p in points
+        ]
+        return sorted(timed, key=lambda entry: entry[0]), rejections
+
+    def best(self, ranked: list[tuple[float, space.Point]]) -> tuple[float, space.Point]:
+        return next(entry for entry in ranked if entry[1].tiling.workspace_bytes <= self.workspace_limit)
+
+    def candidates(self) -> list[Candidate | Rejection]:
+        return [*(self._candidate(*entry) for entry in self.ranked), *self.rejections]
+
+    def _candidate(self, seconds: float, point: space.Point) -> Candidate:
+        names = self.staging.request.names
+        packs = tuple(Copy(names[p.original.source], p.nbytes, p.reason()) for p in point.packings)
+        build = partial(self._build, point)
+        return Candidate(
+            point.algorithm(), seconds, build, point.tiling.workspace_bytes, self.staging.copies + packs, True
+        )
+
+    def _build(self, point: space.Point) -> Launcher:
+        calls = load_kernels(point.launches(self.device, self.features), self.device)
+        launch = _launcher(calls, point.tiling.workspace_bytes, self.loop, self.device)
+        return self.staging.before(launch, self.device.location)
+
+
+class Triton(Backend):
+    name = "triton"
+
+    def offer(self, request: Request, device: Device, workspace_limit: int) -> Offer:
+        if capabilities.compiler_version() is None:
+            raise BackendNotFound("Triton 3.6 or newer is not installed; run `pip install triton`")
+        if device.location.runtime not in GPU_RUNTIMES:
+            raise Unsupported("it needs a GPU")
+        features = capabilities.features(device.arch)
+        if "compiles" not in features:
+            raise Unsupported(f"the installed Triton cannot compile for {device.arch}")
+        if request.epilogue_dtype in dtypes.COMPLEXES or any(
+            s.dtype in dtypes.COMPLEXES for s in request.specs
+        ):
+            raise Unsupported("it has no complex kernels")
+        if 0 in request.out.shape:
+            return empty_offer(self.name)
+        options = _Options(request, device, features, workspace_limit)
+        return Offer(options.best(options.ranked)[0], options.candidates)
+
+
+BACKENDS = {"triton": Triton()}

@@ -1,0 +1,2 @@
+def seconds(gemm, device):
+    return 1.0

@@ -1,0 +1,88 @@
+"""The numbers in which the Lt libraries differ; their calls are the same."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+
+class Vendor(NamedTuple):
+    #: The backend's name.
+    name: str
+    #: What its functions start with.
+    prefix: str
+    data_types: Mapping[str, int]
+    #: By the dtype of the sums.
+    compute_types: Mapping[str, int]
+    #: "N", "T" and "C".
+    operations: Mapping[str, int]
+    #: By the fused terms: ("bias", "relu") and so on.
+    epilogues: Mapping[tuple[str, ...], int]
+    matmul_attributes: Mapping[str, int]
+    layout_attributes: Mapping[str, int]
+    #: A preference that a library lacks is left out.
+    preferences: Mapping[str, int]
+    #: Settings that keep the contract: (preference, value, bytes).
+    safe_preferences: tuple[tuple[int, int, int], ...]
+    #: What names an algorithm: attribute and bytes, by knob.
+    algorithm_attributes: Mapping[str, tuple[int, int]]
+    algorithm_bytes: int
+    heuristic_result_bytes: int
+    workspace_bytes: int
+
+
+_INPUT_TF32, _GAUSSIAN = 0x04 << 16, 1 << 32
+
+CUBLASLT = Vendor(
+    name="cublaslt",
+    prefix="cublasLt",
+    data_types={
+        "float32": 0,
+        "float64": 1,
+        "float16": 2,
+        "int8": 3,
+        "complex64": 4,
+        "complex128": 5,
+        "int32": 10,
+        "bfloat16": 14,
+    },
+    compute_types={"float32": 68, "complex64": 68, "float64": 70, "complex128": 70, "int32": 72},
+    operations={"N": 0, "T": 1, "C": 2},
+    epilogues={
+        (): 1,
+        ("relu",): 2,
+        ("bias",): 4,
+        ("bias", "relu"): 6,
+        ("gelu_tanh",): 32,
+        ("bias", "gelu_tanh"): 36,
+    },
+    matmul_attributes={"transa": 3, "transb": 4, "epilogue": 7, "bias_pointer": 8, "bias_data_type": 26},
+    layout_attributes={"batch_count": 5, "strided_batch_offset": 6},
+    preferences={
+        "max_workspace_bytes": 1,
+        "min_alignment_a_bytes": 5,
+        "min_alignment_b_bytes": 6,
+        "min_alignment_c_bytes": 7,
+        "min_alignment_d_bytes": 8,
+    },
+    safe_preferences=(
+        # Partial sums of a split K stay in the compute type.
+        (3, 2, 4),
+        # No TF32, whatever the environment says, and no three-product complex arithmetic.
+        (12, (2**64 - 1) & ~(_INPUT_TF32 | _GAUSSIAN), 8),
+    ),
+    algorithm_attributes={
+        "id": (0, 4),
+        "tile": (1, 4),
+        "split_k": (2, 4),
+        "reduction": (3, 4),
+        "swizzle": (4, 4),
+        "option": (5, 4),
+        "stages": (6, 4),
+        "inner_shape": (7, 2),
+        "cluster": (8, 2),
+    },
+    algorithm_bytes=64,
+    heuristic_result_bytes=96,
+    workspace_bytes=32 << 20,
+)
+
+VENDORS = (CUBLASLT,)

@@ -1,0 +1,132 @@
+"""What the Triton and the Gluon kernels share. Nothing here chooses a layout: callers bring their indices."""
+
+import triton
+import triton.language as tl
+from triton.language import constexpr, tensor
+
+from anylt import schedule as _schedule
+from anylt.backends.triton.arguments import Boxes, Matrices, Tiles
+from anylt.schedule import Schedule
+
+assignment = triton.jit(_schedule.assignment)
+piece = triton.jit(_schedule.piece)
+_contributors = triton.jit(_schedule.contributors)
+_tile_position = triton.jit(_schedule.tile_position)
+
+# A counter is valid when its upper 48 bits are these: as floats, a signalling NaN that no arithmetic produces.
+# So the workspace needs no clearing, which would cost a launch.
+_COUNTER_TAG = constexpr(0x7FA5_C3D1_9E6B_0000)
+
+
+@triton.jit
+def instruction(TEXT: constexpr) -> None:
+    tl.inline_asm_elementwise(TEXT + " // $0", "=r", [], dtype=tl.int32, is_pure=False, pack=1)
+
+
+@triton.jit
+def await_previous_kernel(EARLY_START: constexpr) -> None:
+    """Must come before any access to global memory. It also lets the next kernel start its own prologue."""
+    if EARLY_START:
+        instruction("griddepcontrol.wait; griddepcontrol.launch_dependents;")
+
+
+@triton.jit
+def locate(tile: tensor, tiles: Tiles, BLOCK_M: constexpr, BLOCK_N: constexpr) -> tuple[tensor, ...]:
+    """A tile's outer and inner batch index, first row and first column."""
+    outer = tile * 0
+    inner = tile * 0
+    if tiles.inner is not False:
+        batch = tile // (tiles.down * tiles.across)
+        tile -= batch * tiles.down * tiles.across
+        outer = batch // tiles.inner
+        inner = batch - outer * tiles.inner
+    down, across = _tile_position(tile, tiles.down, tiles.across, tiles.group)
+    return outer, inner, down * BLOCK_M, across * BLOCK_N
+
+
+@triton.jit
+def pointers(x: Matrices, outer: tensor, inner: tensor, rows: tensor, columns: tensor) -> tensor:
+    return x.pointer + (outer * x.outer + inner * x.inner) + rows * x.row + columns * x.column
+
+
+@triton.jit
+def box_at(x: Boxes, outer: tensor, inner: tensor, row: tensor, column: tensor, BY_ROWS: constexpr) -> tensor:
+    place = (row, column) if BY_ROWS else (column, row)
+    if x.outer is not False:
+        place = (outer * x.outer, inner * x.inner, place[0], place[1])
+    return place
+
+
+@triton.constexpr_function
+def _is_zero(stride_type: object) -> bool:
+    return getattr(stride_type, "value", None) == 0
+
+
+@triton.jit
+def _load_input(x: Matrices, outer: tensor, inner: tensor, rows: tensor, columns: tensor) -> tensor:
+    start = x.pointer + (outer * x.outer + inner * x.inner)
+    if _is_zero(x.type.types[3]):
+        return tl.load(start + columns * x.column, columns < x.columns)
+    elif _is_zero(x.type.types[4]):
+        return tl.load(start + rows * x.row, rows < x.rows)
+    else:
+        return tl.load(pointers(x, outer, inner, rows, columns), (rows < x.rows) & (columns < x.columns))
+
+
+@triton.jit
+def load_inputs(
+    inputs: "tuple[Matrices, ...]", outer: tensor, inner: tensor, rows: tensor, columns: tensor
+) -> tuple[tensor, ...]:
+    return [_load_input(x, outer, inner, rows, columns) for x in inputs]  # type: ignore[return-value]
+
+
+@triton.jit
+def store(out: Matrices, outer: tensor, inner: tensor, rows: tensor, columns: tensor, values: tensor) -> None:
+    tl.store(pointers(out, outer, inner, rows, columns), values, (rows < out.rows) & (columns < out.columns))
+
+
+@triton.jit
+def claim_counter(counters: tensor, shared_tile: tensor) -> None:
+    """Each contributor does this before `combine`, early, so that it costs no time. The first to come wins."""
+    seen = tl.load(counters + shared_tile, volatile=True)
+    tag = seen * 0 + _COUNTER_TAG
+    tl.atomic_cas(counters + shared_tile, tl.where(seen >> 16 == tag >> 16, tag, seen), tag, sem="relaxed")
+
+
+@triton.jit
+def combine(
+    sums: tensor,
+    rows: tensor,
+    columns: tensor,
+    shared_tile: tensor,
+    schedule: Schedule,
+    counters: tensor,
+    slots: tensor,
+    SLOTS_AT_ONCE: constexpr,
+) -> tuple[tensor, tensor]:
+    """Hand in a part of a tile. The last to arrive gets the total, added in a fixed order; nobody waits."""
+    size: constexpr = sums.shape[0] * sums.shape[1]
+    # In 8x8 blocks, which is how a warp holds them.
+    cells = slots + shared_tile * size + (rows // 8 * (8 * sums.shape[1]) + rows % 8 * 8)
+    cells += columns // 8 * 64 + columns % 8
+    tl.store(cells + tl.program_id(0) * size, sums)
+    tl.debug_barrier()
+    arrived = tl.atomic_add(counters + shared_tile, 1, sem="acq_rel") & 0xFFFF
+    first, last = _contributors(shared_tile, schedule)
+    is_last = arrived == last - first
+    if is_last:
+        tl.store(counters + shared_tile, 0)
+        sums = (
+            tl.load(cells + first * size, cache_modifier=".cg")
+            if SLOTS_AT_ONCE == 1
+            else tl.where(is_last, 0, sums)
+        )
+        for slot in range(first + (SLOTS_AT_ONCE == 1), last + 1, SLOTS_AT_ONCE):
+            for ahead in tl.static_range(SLOTS_AT_ONCE):
+                if ahead == 0:
+                    sums += tl.load(cells + slot * size, cache_modifier=".cg")
+                else:
+                    sums += tl.load(
+                        cells + (slot + ahead) * size, slot + ahead <= last, 0, cache_modifier=".cg"
+                    )
+    return sums, is_last

@@ -1,0 +1,360 @@
+"""The persistent 16-bit product on warp-group matrix instructions: some warps load, the others multiply.
+
+b always arrives by tensor map. a does too, or, at any alignment, as shifted lines that go to the tensor cores
+through registers. The result leaves by tensor map, as shifted lines, or straight from registers.
+"""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia import hopper
+from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier, tma
+from triton.language import constexpr, tensor
+
+from anylt.backends.triton.arguments import Boxes, Matrices, Tiles
+from anylt.backends.triton.kernels import common, own_memory, shifted
+from anylt.backends.triton.kernels.compat import tma_load, tma_store
+from anylt.schedule import Schedule
+
+
+@gluon.constexpr_function
+def _ring_shape(count: int, block: "tuple[int, ...]") -> list[int]:
+    return [count, *block]
+
+
+@gluon.constexpr_function
+def _sums_layout(block_n: int, warps: int) -> gl.NVMMADistributedLayout:
+    return gl.NVMMADistributedLayout([3, 0], [warps, 1], [16, block_n, 16])
+
+
+@gluon.jit
+def _allocate(x: Boxes, COUNT: constexpr) -> tensor:
+    return gl.allocate_shared_memory(x.map.dtype, _ring_shape(COUNT, x.map.block_shape), x.map.layout)
+
+
+@gluon.jit
+def _as_matrix(box: tensor, BY_ROWS: constexpr) -> tensor:
+    if len(box.shape) > 2:
+        box = box.reshape([box.shape[2], box.shape[3]])
+    return box if BY_ROWS else box.permute((1, 0))
+
+
+@gluon.jit
+def _advance(stage: tensor, phase: tensor, STAGES: constexpr) -> tuple[tensor, tensor]:
+    wraps = stage == STAGES - 1
+    return gl.where(wraps, 0, stage + 1), gl.where(wraps, phase ^ 1, phase)
+
+
+@gluon.jit
+def _prefetch(a: Matrices, at: "tuple[tensor, ...]", elements: tensor, LINES: constexpr) -> None:
+    """Pull the start of each line into L2. That is safe, and useful, while the previous kernel still runs."""
+    lines = gl.arange(0, LINES, gl.BlockedLayout([1], [32], [gl.num_warps()], [0]))
+    amount = gl.where(lines < at[2], 2 * gl.minimum(at[3], elements) & -16, 0)
+    text: constexpr = "{ .reg .pred p; setp.gt.s32 p, $2, 0; @p cp.async.bulk.prefetch.L2.global [$1], $2; }"
+    own_memory.effect(text, "l,r", (at[0] + lines * at[1], amount))
+
+
+@gluon.jit
+def _load(
+    a: Matrices,
+    a_boxes: Boxes,
+    b_boxes: Boxes,
+    tiles: Tiles,
+    schedule: Schedule,
+    prefetch: tensor,
+    rings: "tuple[tensor, ...]",
+    BLOCK_M: constexpr,
+    BLOCK_N: constexpr,
+    BLOCK_K: constexpr,
+    A_BY_ROWS: constexpr,
+    B_BY_ROWS: constexpr,
+    LINES_STAGE_BYTES: constexpr,
+    OWN_BYTES: constexpr,
+) -> None:
+    full, b_ring = rings[0], rings[1]
+    worker = gl.program_id(0)
+    whole, turns, begin, end = common.assignment(worker, schedule)
+    stage, phase = worker * 0, worker * 0 + 1
+    for turn in range(turns):
+        tile, first, last = common.piece(worker, turn, whole, begin, end, schedule)
+        outer, inner, top, left = common.locate(tile, tiles, BLOCK_M, BLOCK_N)
+        if turn == 0:
+            if prefetch is not False:
+                at = shifted.window(a, outer, inner, top, first * BLOCK_K, True)
+                _prefetch(a, at, gl.minimum(prefetch, (last - first) * BLOCK_K), BLOCK_M)
+            common.await_previous_kernel(True)
+        for step in range(first, last):
+            k = step * BLOCK_K
+            arrival = full.index(stage)
+            own_memory.await_free_stage(stage, phase)
+            mbarrier.expect(arrival, 2 * BLOCK_K * (BLOCK_N if LINES_STAGE_BYTES else BLOCK_M + BLOCK_N))
+            tma_load(
+                b_boxes.map,
+                common.box_at(b_boxes, outer, inner, k, left, B_BY_ROWS),
+                arrival,
+                b_ring.index(stage),
+            )
+            if LINES_STAGE_BYTES:
+                shifted.fetch(
+                    own_memory.address(OWN_BYTES) + stage * LINES_STAGE_BYTES,
+                    shifted.window(a, outer, inner, top, k, A_BY_ROWS),
+                    BLOCK_M if A_BY_ROWS else BLOCK_K,
+                    BLOCK_K if A_BY_ROWS else BLOCK_M,
+                    A_BY_ROWS,
+                )
+                async_copy.mbarrier_arrive(arrival, increment_count=False)
+            else:
+                box = common.box_at(a_boxes, outer, inner, top, k, A_BY_ROWS)
+                tma_load(a_boxes.map, box, arrival, rings[2].index(stage))
+            stage, phase = _advance(stage, phase, full.shape[0])
+    if LINES_STAGE_BYTES:
+        common.instruction("cp.async.wait_all;")
+
+
+@gluon.jit
+def _multiply_boxes(
+    sums: tensor,
+    steps: tensor,
+    stage: tensor,
+    phase: tensor,
+    rings: "tuple[tensor, ...]",
+    A_BY_ROWS: constexpr,
+    B_BY_ROWS: constexpr,
+) -> tuple[tensor, tensor, tensor]:
+    full, b_ring, a_ring = rings
+    previous = stage
+    # A path around the loop would make the assembler run the products one at a time.
+    gl.assume(steps > 0)
+    for step in range(steps):
+        mbarrier.wait(full.index(stage), phase)
+        x, y = _as_matrix(a_ring.index(stage), A_BY_ROWS), _as_matrix(b_ring.index(stage), B_BY_ROWS)
+        sums = hopper.warpgroup_mma_wait(1, deps=[hopper.warpgroup_mma(x, y, sums, is_async=True)])
+        own_memory.free_stage(previous, step)
+        previous = stage
+        stage, phase = _advance(stage, phase, full.shape[0])
+    sums = hopper.warpgroup_mma_wait(0, deps=[sums])
+    own_memory.free_stage(previous, steps)
+    return sums, stage, phase
+
+
+@gluon.jit
+def _multiply_lines(
+    sums: tensor,
+    steps: tensor,
+    stage: tensor,
+    phase: tensor,
+    rings: "tuple[tensor, ...]",
+    at: "tuple[tensor, ...]",
+    buffers: tensor,
+    BLOCK_K: constexpr,
+    A_BY_ROWS: constexpr,
+    B_BY_ROWS: constexpr,
+    STAGE_BYTES: constexpr,
+) -> tuple[tensor, tensor, tensor]:
+    full, b_ring = rings
+    layout: constexpr = gl.DotOperandLayout(0, sums.type.layout, 2)
+    rows = gl.arange(0, sums.shape[0], gl.SliceLayout(1, layout))[:, None]
+    half: constexpr = BLOCK_K // 2
+    columns = gl.arange(0, half, gl.SliceLayout(0, layout))[None, :]
+    length: constexpr = BLOCK_K if A_BY_ROWS else sums.shape[0]
+    previous = stage
+    gl.assume(steps > 0)
+    for step in range(steps):
+        mbarrier.wait(full.index(stage), phase)
+        y = _as_matrix(b_ring.index(stage), B_BY_ROWS)
+        # One half of the step is read into registers while the tensor cores work on the other.
+        for part in gl.static_range(2):
+            x = shifted.read(
+                buffers + stage * STAGE_BYTES, at, rows, columns + part * half, length, A_BY_ROWS
+            )
+            running = hopper.warpgroup_mma(
+                x.to(y.dtype, bitcast=True), y.slice(part * half, half), sums, is_async=True
+            )
+            sums = hopper.warpgroup_mma_wait(1, deps=[running])
+            if part == 0:
+                own_memory.free_stage(previous, step)
+        previous = stage
+        stage, phase = _advance(stage, phase, full.shape[0])
+    sums = hopper.warpgroup_mma_wait(0, deps=[sums])
+    own_memory.free_stage(previous, steps)
+    return sums, stage, phase
+
+
+@gluon.jit
+def _store_boxes(
+    values: tensor,
+    out: Boxes,
+    staging: tensor,
+    outer: tensor,
+    inner: tensor,
+    top: tensor,
+    left: tensor,
+    BY_ROWS: constexpr,
+) -> None:
+    """Store a tile, in as many runs of columns as it takes to pass through `staging`."""
+    matrix = _as_matrix(staging, BY_ROWS)
+    if values.shape[1] > matrix.shape[1]:
+        half: constexpr = values.shape[1] // 2
+        low, high = values.reshape(values.shape[0], 2, half).permute(0, 2, 1).split()
+        _store_boxes(low, out, staging, outer, inner, top, left, BY_ROWS)
+        _store_boxes(high, out, staging, outer, inner, top, left + half, BY_ROWS)
+    else:
+        tma.store_wait(0)
+        matrix.store(values)
+        hopper.fence_async_shared()
+        tma_store(out.map, common.box_at(out, outer, inner, top, left, BY_ROWS), staging)
+
+
+@gluon.jit
+def _compute(
+    a: Matrices,
+    out: Matrices,
+    out_boxes: Boxes,
+    inputs: "tuple[Matrices, ...]",
+    alpha: tensor,
+    beta: tensor,
+    tiles: Tiles,
+    schedule: Schedule,
+    counters: tensor,
+    slots: tensor,
+    rings: "tuple[tensor, ...]",
+    staging: tensor,
+    BLOCK_M: constexpr,
+    BLOCK_N: constexpr,
+    BLOCK_K: constexpr,
+    SLOTS_AT_ONCE: constexpr,
+    EPILOGUE: constexpr,
+    A_BY_ROWS: constexpr,
+    B_BY_ROWS: constexpr,
+    OUT_BY_ROWS: constexpr,
+    LINES_STAGE_BYTES: constexpr,
+    LINES_OUT_BYTES: constexpr,
+    OWN_BYTES: constexpr,
+    INPUTS_FIRST: constexpr,
+) -> None:
+    layout: constexpr = _sums_layout(BLOCK_N, gl.num_warps())
+    interleaved: constexpr = LINES_STAGE_BYTES > 0 and A_BY_ROWS
+    held_rows = gl.arange(0, BLOCK_M, gl.SliceLayout(1, layout))[:, None]
+    rows = shifted.interleave(held_rows, interleaved)
+    columns = gl.arange(0, BLOCK_N, gl.SliceLayout(0, layout))[None, :]
+    worker = gl.program_id(0)
+    whole, turns, begin, end = common.assignment(worker, schedule)
+    stage, phase = worker * 0, worker * 0
+    for turn in range(turns):
+        tile, first, last = common.piece(worker, turn, whole, begin, end, schedule)
+        outer, inner, top, left = common.locate(tile, tiles, BLOCK_M, BLOCK_N)
+        if turn == 0:
+            common.await_previous_kernel(True)
+        if INPUTS_FIRST:
+            values = common.load_inputs(inputs, outer, inner, top + rows, left + columns)
+        complete = last - first == schedule.depth
+        shared_tile = tile - schedule.whole_tiles
+        if not complete:
+            common.claim_counter(counters, shared_tile)
+
+        sums = gl.zeros((BLOCK_M, BLOCK_N), gl.float32, layout)
+        if LINES_STAGE_BYTES:
+            at = shifted.window(a, outer, inner, top, first * BLOCK_K, A_BY_ROWS)
+            buffers = own_memory.address(OWN_BYTES)
+            sums, stage, phase = _multiply_lines(
+                sums,
+                last - first,
+                stage,
+                phase,
+                rings,
+                at,
+                buffers,
+                BLOCK_K,
+                A_BY_ROWS,
+                B_BY_ROWS,
+                LINES_STAGE_BYTES,
+            )
+        else:
+            sums, stage, phase = _multiply_boxes(
+                sums, last - first, stage, phase, rings, A_BY_ROWS, B_BY_ROWS
+            )
+
+        if not complete:
+            sums, complete = common.combine(
+                sums, held_rows, columns, shared_tile, schedule, counters, slots, SLOTS_AT_ONCE
+            )
+        if complete:
+            if not INPUTS_FIRST:
+                values = common.load_inputs(inputs, outer, inner, top + rows, left + columns)
+            result = EPILOGUE(sums, alpha, beta, values)
+            if out_boxes is not False:
+                _store_boxes(
+                    result.to(staging.dtype), out_boxes, staging, outer, inner, top, left, OUT_BY_ROWS
+                )
+            elif LINES_OUT_BYTES:
+                shifted.write(
+                    own_memory.address(LINES_OUT_BYTES),
+                    shifted.window(out, outer, inner, top, left, OUT_BY_ROWS),
+                    result.to(out.pointer.dtype.element_ty),
+                    held_rows,
+                    columns,
+                    OUT_BY_ROWS,
+                    interleaved,
+                )
+            else:
+                common.store(out, outer, inner, top + rows, left + columns, result)
+    if out_boxes is not False:
+        tma.store_wait(0)
+    elif LINES_OUT_BYTES:
+        shifted.await_writes()
+
+
+@gluon.jit
+def kernel(
+    a: Matrices,
+    a_boxes: Boxes,
+    b_boxes: Boxes,
+    out: Matrices,
+    out_boxes: Boxes,
+    prefetch: tensor,
+    inputs: "tuple[Matrices, ...]",
+    alpha: tensor,
+    beta: tensor,
+    tiles: Tiles,
+    schedule: Schedule,
+    counters: tensor,
+    slots: tensor,
+    BLOCK_M: constexpr,
+    BLOCK_N: constexpr,
+    BLOCK_K: constexpr,
+    SLOTS_AT_ONCE: constexpr,
+    EPILOGUE: constexpr,
+    STAGES: constexpr,
+    A_BY_ROWS: constexpr,
+    B_BY_ROWS: constexpr,
+    OUT_BY_ROWS: constexpr,
+    LINES_STAGE_BYTES: constexpr,
+    LINES_OUT_BYTES: constexpr,
+    INPUTS_FIRST: constexpr,
+) -> None:
+    own_bytes: constexpr = STAGES * LINES_STAGE_BYTES + LINES_OUT_BYTES
+    loading_warps: constexpr = 4 if LINES_STAGE_BYTES else 1
+    full = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
+    for stage in gl.static_range(STAGES):
+        # Each thread that fetches lines arrives once, beside the one that expects the boxes.
+        mbarrier.init(full.index(stage), 1 + 32 * loading_warps if LINES_STAGE_BYTES else 1)
+    own_memory.init_stages(STAGES)
+    if LINES_STAGE_BYTES:
+        rings = (full, _allocate(b_boxes, STAGES))
+    else:
+        rings = (full, _allocate(b_boxes, STAGES), _allocate(a_boxes, STAGES))  # type: ignore[assignment]
+    staging = _allocate(out_boxes, 1).index(0) if out_boxes is not False else False
+    hopper.fence_async_shared()
+
+    # fmt: off
+    gl.warp_specialize(
+        [
+            (_compute, (a, out, out_boxes, inputs, alpha, beta, tiles, schedule, counters, slots, rings, staging,
+                        BLOCK_M, BLOCK_N, BLOCK_K, SLOTS_AT_ONCE, EPILOGUE, A_BY_ROWS, B_BY_ROWS, OUT_BY_ROWS,
+                        LINES_STAGE_BYTES, LINES_OUT_BYTES, own_bytes, INPUTS_FIRST)),
+            (_load, (a, a_boxes, b_boxes, tiles, schedule, prefetch, rings,
+                     BLOCK_M, BLOCK_N, BLOCK_K, A_BY_ROWS, B_BY_ROWS, LINES_STAGE_BYTES, own_bytes)),
+        ],
+        [loading_warps],
+        [72 if LINES_STAGE_BYTES else 40],
+    )
+    # fmt: on

@@ -1,0 +1,89 @@
+"""The persistent product for any target, dtype and strides."""
+
+import triton
+import triton.language as tl
+from triton.language import constexpr, tensor
+
+from anylt.backends.triton.arguments import Matrices, Tiles
+from anylt.backends.triton.kernels import common
+from anylt.schedule import Schedule
+
+
+@triton.jit
+def _load_block(
+    x: tensor,
+    outer: tensor,
+    inner: tensor,
+    top: tensor,
+    left: tensor,
+    ROWS: constexpr,
+    COLUMNS: constexpr,
+    MAPPED: constexpr,
+    BY_ROWS: constexpr,
+) -> tensor:
+    if MAPPED:
+        box = x.map.load(common.box_at(x, outer, inner, top, left, BY_ROWS))
+        return box.reshape(ROWS, COLUMNS) if BY_ROWS else box.reshape(COLUMNS, ROWS).T
+    else:
+        rows = top + tl.arange(0, ROWS)[:, None]
+        columns = left + tl.arange(0, COLUMNS)[None, :]
+        return tl.load(
+            common.pointers(x, outer, inner, rows, columns), (rows < x.rows) & (columns < x.columns), 0
+        )
+
+
+@triton.jit
+def kernel(
+    a: tensor,
+    b: tensor,
+    out: Matrices,
+    inputs: "tuple[Matrices, ...]",
+    alpha: tensor,
+    beta: tensor,
+    tiles: Tiles,
+    schedule: Schedule,
+    counters: tensor,
+    slots: tensor,
+    BLOCK_M: constexpr,
+    BLOCK_N: constexpr,
+    BLOCK_K: constexpr,
+    SLOTS_AT_ONCE: constexpr,
+    EPILOGUE: constexpr,
+    EARLY_START: constexpr,
+    MAPPED: constexpr,
+    A_BY_ROWS: constexpr,
+    B_BY_ROWS: constexpr,
+    DOT: constexpr,
+    SHARES: constexpr,
+) -> None:
+    sum_type: constexpr = slots.dtype.element_ty
+    worker = tl.program_id(0).to(schedule.depth.dtype)
+    whole, turns, begin, end = common.assignment(worker, schedule)
+    for turn in range(turns):
+        tile, first, last = common.piece(worker, turn, whole, begin, end, schedule)
+        outer, inner, top, left = common.locate(tile, tiles, BLOCK_M, BLOCK_N)
+        common.await_previous_kernel(EARLY_START)
+        if SHARES:
+            if last - first < schedule.depth:
+                common.claim_counter(counters, tile - schedule.whole_tiles)
+
+        sums = tl.zeros((BLOCK_M, BLOCK_N), sum_type)
+        for step in range(first, last):
+            x = _load_block(a, outer, inner, top, step * BLOCK_K, BLOCK_M, BLOCK_K, MAPPED, A_BY_ROWS)
+            y = _load_block(b, outer, inner, step * BLOCK_K, left, BLOCK_K, BLOCK_N, MAPPED, B_BY_ROWS)
+            if DOT:
+                sums = tl.dot(x, y, sums, input_precision="ieee", out_dtype=sum_type)
+            else:
+                sums += tl.sum(x.to(sum_type)[:, :, None] * y.to(sum_type)[None, :, :], 1)
+
+        rows, columns = tl.arange(0, BLOCK_M)[:, None], tl.arange(0, BLOCK_N)[None, :]
+        complete = last - first == schedule.depth
+        if SHARES:
+            if not complete:
+                shared_tile = tile - schedule.whole_tiles
+                sums, complete = common.combine(
+                    sums, rows, columns, shared_tile, schedule, counters, slots, SLOTS_AT_ONCE
+                )
+        if complete or not SHARES:
+            values = common.load_inputs(inputs, outer, inner, top + rows, left + columns)
+            common.store(out, outer, inner, top + rows, left + columns, EPILOGUE(sums, alpha, beta, values))

@@ -1,0 +1,58 @@
+"""Copies of a or b, in the workspace, that a kernel can load at full speed."""
+
+import math
+from typing import NamedTuple
+
+from anylt.backends.triton.arguments import WORKSPACE, Launch, Stored
+from anylt.backends.triton.tiling import ceil_div, needs_wide_indices, tiles_argument, workspace_aligned
+from anylt.problem import Operand
+from anylt.spec import FULL_ALIGNMENT
+
+_BLOCK_ELEMENTS = 4096
+_CACHE_LINE_BYTES = 128
+
+
+class Packing(NamedTuple):
+    original: Stored
+    packed: Stored
+    #: The batch modes' lengths, 1 where the operand is broadcast.
+    batch: tuple[int, ...]
+    nbytes: int
+
+    @classmethod
+    def of(cls, original: Stored, batch: tuple[int, ...], offset: int) -> "Packing":
+        lines, size = original.as_lines(), original.operand.itemsize
+        length = lines.columns + -lines.columns % (FULL_ALIGNMENT // size)
+        # Long lines also start on a cache line, so that no load straddles two.
+        pitch = length + -length % (_CACHE_LINE_BYTES // size) if length >= 512 else length
+        own = tuple(n if stride else 1 for n, stride in zip(batch, lines.operand.batch, strict=True))
+        strides = tuple(lines.rows * pitch * math.prod(own[i + 1 :]) * (n > 1) for i, n in enumerate(own))
+        operand = Operand(lines.operand.dtype, strides, pitch, 1, FULL_ALIGNMENT)
+        packed = Stored(operand, lines.rows, length, WORKSPACE, offset)
+        nbytes = workspace_aligned(math.prod(own) * lines.rows * pitch * size)
+        return cls(original, packed if original.by_rows else packed.transposed(), own, nbytes)
+
+    def reason(self) -> str:
+        original = self.original
+        if not original.has_contiguous_lines:
+            return "packed, since neither of its strides is 1"
+        if original.line_alignment < FULL_ALIGNMENT:
+            return f"packed, since its lines are only {original.line_alignment}-byte aligned"
+        return "packed, since its lines overlap, run backwards or end between 16-byte pieces"
+
+    def launch(self, early_start: bool) -> Launch:
+        source, packed = self.original.as_lines(), self.packed.as_lines()
+        length = 256 if packed.columns > 64 else 16
+        lines = _BLOCK_ELEMENTS // length
+        down, across = ceil_div(packed.rows, lines), ceil_div(packed.columns, length)
+        wide = needs_wide_indices(packed.rows, packed.columns)
+        arguments = {
+            "source": source.matrices(wide),
+            "packed": packed.matrices(wide),
+            "tiles": tiles_argument(down, across, 1, self.batch, wide),
+            "LINES": lines,
+            "LENGTH": length,
+            "EARLY_START": early_start,
+        }
+        blocks = math.prod(self.batch) * down * across
+        return Launch("pack", f"anylt_pack_{packed.operand.dtype}", arguments, blocks, {"num_warps": 4})

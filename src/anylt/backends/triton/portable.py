@@ -1,0 +1,54 @@
+"""The host side of kernels/portable.py."""
+
+from anylt.backends.triton.arguments import Launch
+from anylt.backends.triton.tiling import Tile, Tiling
+from anylt.device import Device
+from anylt.dtypes import HALVES, ITEMSIZE
+
+#: The dtypes that `tl.dot` takes, and what puts each on matrix units. Other integers are multiplied and summed.
+MATRIX_FEATURES = {
+    "float16": "matrix_cores",
+    "bfloat16": "matrix_bfloat16",
+    "int8": "matrix_int8",
+    "float32": None,
+    "float64": "matrix_float64",
+}
+
+_TILES = {
+    1: (Tile(32, 32, 64, 4, 4), Tile(64, 64, 128, 4, 3), Tile(128, 128, 128, 8, 2)),
+    2: (Tile(16, 16, 64, 1, 16), Tile(32, 32, 64, 4, 4), Tile(64, 64, 64, 4, 3), Tile(128, 128, 64, 8, 2)),
+    4: (Tile(16, 16, 64, 4, 8), Tile(32, 32, 32, 4, 4), Tile(64, 64, 32, 4, 3)),
+    8: (Tile(16, 16, 32, 2, 8), Tile(64, 64, 16, 4, 3)),
+}
+_SUMMING_TILES = (Tile(32, 32, 4, 4, 4),)
+_STAGES = 3
+
+
+def uses_dot(dtype: str, sum_dtype: str, features: frozenset[str]) -> bool:
+    if dtype in (*HALVES, "float32"):
+        return True
+    return sum_dtype != "int64" and MATRIX_FEATURES.get(dtype) in features
+
+
+def tiles(dtype: str, sum_dtype: str, features: frozenset[str]) -> tuple[Tile, ...]:
+    return _TILES[ITEMSIZE[dtype]] if uses_dot(dtype, sum_dtype, features) else _SUMMING_TILES
+
+
+def launch(tiling: Tiling, device: Device, features: frozenset[str], mapped: bool) -> Launch:
+    problem, tile, wide = tiling.problem, tiling.tile, tiling.wide
+    a, b, *_, out = tiling.stored
+    stage_bytes = (tile.m + tile.n) * tile.k * a.operand.itemsize
+    arguments = {
+        "a": a.boxes(problem.batch, tile.m, tile.k) if mapped else a.matrices(wide),
+        "b": b.boxes(problem.batch, tile.k, tile.n) if mapped else b.matrices(wide),
+        "out": out.matrices(wide),
+        **tiling.arguments(device),
+        "EARLY_START": "dependent_launch" in features,
+        "MAPPED": mapped,
+        "A_BY_ROWS": a.by_rows,
+        "B_BY_ROWS": b.by_rows,
+        "DOT": uses_dot(a.operand.dtype, problem.sum_dtype, features),
+        "SHARES": tiling.schedule.shared > 0,
+    }
+    options = {"num_warps": tile.warps, "num_stages": min(_STAGES, device.shared_memory_bytes // stage_bytes)}
+    return Launch("portable", tiling.name("portable"), arguments, tiling.schedule.workers, options)

@@ -1,0 +1,96 @@
+"""One point of the design space, and the arguments that every product kernel takes for it."""
+
+from typing import Any, NamedTuple
+
+from anylt.backends.triton.arguments import WORKSPACE, Address, Integer, Scalar, Stored, Tiles
+from anylt.device import Device
+from anylt.dtypes import ITEMSIZE
+from anylt.problem import Problem
+from anylt.schedule import Schedule
+
+_WORKSPACE_ALIGNMENT = 256
+#: Leaves room for a tile's worth of indices past the end.
+_LARGEST_NARROW = 2**31 - 2**12
+
+
+def ceil_div(amount: int, unit: int) -> int:
+    return -(-amount // unit)
+
+
+def workspace_aligned(nbytes: int) -> int:
+    return nbytes + -nbytes % _WORKSPACE_ALIGNMENT
+
+
+def needs_wide_indices(*counts: int) -> bool:
+    return max(counts) > _LARGEST_NARROW
+
+
+def tiles_argument(down: int, across: int, group: int, batch: tuple[int, ...], wide: bool) -> Tiles:
+    counts = (Integer(count, wide) for count in (down, across, min(group, down)))
+    return Tiles(*counts, Integer(batch[-1], wide) if batch else None)  # type: ignore[call-arg]
+
+
+class Tile(NamedTuple):
+    m: int
+    n: int
+    k: int
+    warps: int
+    #: How many blocks must fit on a compute unit together.
+    resident: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.m}x{self.n}x{self.k}"
+
+
+class Tiling(NamedTuple):
+    """A problem, as oriented for the kernel, with its operands as the kernel finds them."""
+
+    problem: Problem
+    stored: tuple[Stored, ...]
+    tile: Tile
+    schedule: Schedule
+    #: Where the counters and the slots start: after the packed operands.
+    workspace_start: int
+
+    @property
+    def wide(self) -> bool:
+        problem, schedule = self.problem, self.schedule
+        tiles = schedule.whole_tiles + schedule.shared_tiles + schedule.workers
+        return needs_wide_indices(problem.m, problem.n, problem.k, tiles, schedule.shared * schedule.sharers)
+
+    @property
+    def _slots_start(self) -> int:
+        return self.workspace_start + workspace_aligned(8 * self.schedule.shared_tiles)
+
+    @property
+    def workspace_bytes(self) -> int:
+        slot_bytes = self.tile.m * self.tile.n * ITEMSIZE[self.problem.sum_dtype]
+        return self._slots_start + self.schedule.slots * slot_bytes
+
+    def name(self, family: str) -> str:
+        problem = self.problem
+        layout = "".join("N" if stored.by_rows else "T" for stored in self.stored[:2])
+        terms = filter(None, (*problem.epilogue.inputs, problem.epilogue.activation))
+        return "_".join(("anylt", family, problem.a.dtype, layout, str(self.tile), *terms))
+
+    def arguments(self, device: Device) -> dict[str, Any]:
+        problem, tile, wide = self.problem, self.tile, self.wide
+        down, across = ceil_div(problem.m, tile.m), ceil_div(problem.n, tile.n)
+        # All of a, if L2 keeps it; else the group that makes the tiles in flight a square.
+        a_stays = problem.m * problem.k * problem.a.itemsize <= device.l2_bytes // 4
+        group = down if a_stays else max(1, round((self.schedule.workers * tile.n / tile.m) ** 0.5))
+        return {
+            "inputs": tuple(stored.matrices(wide, broadcasts=True) for stored in self.stored[2:-1]),
+            "alpha": Scalar(0, problem.epilogue_dtype),
+            "beta": Scalar(1, problem.epilogue_dtype) if "c" in problem.epilogue.inputs else None,
+            "tiles": tiles_argument(down, across, group, problem.batch, wide),
+            "schedule": Schedule(*(Integer(count, wide) for count in self.schedule)),  # type: ignore[arg-type]
+            "counters": Address(WORKSPACE, "int64", self.workspace_start),
+            "slots": Address(WORKSPACE, problem.sum_dtype, self._slots_start),
+            "BLOCK_M": tile.m,
+            "BLOCK_N": tile.n,
+            "BLOCK_K": tile.k,
+            # As many as 64 registers a thread hold, so that their loads overlap.
+            "SLOTS_AT_ONCE": max(1, min(8, 64 * 32 * tile.warps // (tile.m * tile.n))),
+            "EPILOGUE": problem.epilogue._asdict(),
+        }
