@@ -10,6 +10,8 @@ from anylt.errors import Error
 _COMMAND_MODULES: tuple[str, ...] = (
     # What a device supports
     # What a product runs on, and how fast
+    "explain",
+    "bench",
 )
 
 #: Bad input, as for a usage error. 1 and 3 are answers of `anylt supports`.

@@ -1,0 +1,98 @@
+"""One product to time or explain."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from anylt import api, dtypes
+from anylt.epilogue import ACTIVATIONS
+from anylt.errors import InvalidInput
+from anylt.planning.plan import Plan
+from anylt.spec import Spec, alignment_of
+
+LAYOUTS = ("NN", "NT", "TN", "TT")
+
+
+@dataclass(frozen=True)
+class Case:
+    """activation(a[m, k] @ b[k, n] + bias[n]), `batch` times. Cases that do the same work are equal."""
+
+    m: int
+    n: int
+    k: int
+    dtype: str
+    #: Row-major; T means that the operand is stored transposed.
+    layout: str = "NN"
+    batch: int = 1
+    bias: bool = False
+    activation: str | None = None
+    #: Elements between an aligned address and the start of a and of b.
+    offset: int = 0
+    #: Unused elements after each stored row of a and of b.
+    padding: int = 0
+    name: str = field(default="", compare=False)
+
+    def __post_init__(self) -> None:
+        for size in ("m", "n", "k", "batch"):
+            if getattr(self, size) < 1:
+                raise InvalidInput(f"{size} must be 1 or more, not {getattr(self, size)}")
+        if self.layout not in LAYOUTS:
+            raise InvalidInput(f"layout {self.layout!r} is not known; use {', '.join(LAYOUTS)}")
+        if self.activation not in (None, *ACTIVATIONS):
+            raise InvalidInput(f"activation {self.activation!r} is not one of {', '.join(ACTIVATIONS)}")
+        # Refuses sizes that no array can have.
+        _ = self.specs(), self.out
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether users would write this as a linear layer."""
+        return self.layout == "NT" and self.batch == 1
+
+    def specs(self) -> list[Spec]:
+        """a, b and, if there is one, the bias."""
+        a = self._operand(self.m, self.k, self.layout[0])
+        b = self._operand(self.k, self.n, self.layout[1])
+        return [a, b, Spec((self.n,), self.dtype)] if self.bias else [a, b]
+
+    def _operand(self, rows: int, columns: int, letter: str) -> Spec:
+        if letter == "T":
+            strides = (columns * (rows + self.padding), 1, rows + self.padding)
+        else:
+            strides = (rows * (columns + self.padding), columns + self.padding, 1)
+        first = int(self.batch == 1)
+        alignment = alignment_of(self.offset * dtypes.ITEMSIZE[self.dtype])
+        return Spec((self.batch, rows, columns)[first:], self.dtype, strides[first:], alignment)
+
+    @property
+    def out(self) -> Spec:
+        return Spec((self.batch, self.m, self.n)[self.batch == 1 :], self.dtype)
+
+    @property
+    def nbytes(self) -> int:
+        """The least traffic: each operand read once and the result written once."""
+        return sum(spec.nbytes for spec in self.specs()) + self.out.nbytes
+
+    @property
+    def flops(self) -> int:
+        return (8 if self.dtype in dtypes.COMPLEXES else 2) * self.batch * self.m * self.n * self.k
+
+    def plan(self, **options: Any) -> Plan:
+        a, b, *bias = self.specs()
+        return api.plan(a, b, bias=bias[0] if bias else None, activation=self.activation, **options)
+
+    def __str__(self) -> str:
+        words = [
+            f"{self.batch}*" * (self.batch > 1) + f"{self.m}x{self.n}x{self.k}",
+            self.dtype.replace("bfloat", "bf").replace("float", "fp").replace("complex", "c"),
+            self.layout,
+            "bias" * self.bias,
+            self.activation,
+            f"offset {self.offset}" * bool(self.offset),
+            f"ld+{self.padding}" * bool(self.padding),
+        ]
+        return " ".join(filter(None, words))
+
+
+def distinct(cases: Iterable[Case]) -> list[Case]:
+    """The first of each group of equal cases."""
+    return list(dict.fromkeys(cases))

@@ -1,0 +1,120 @@
+"""anylt and its peers, each turned into calls on a case's operands."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from anylt import api, timing
+from anylt.bench.case import Case
+from anylt.bench.rigs import Operands, Rig
+from anylt.device import HOST
+
+OURS = "anylt"
+
+
+class Entry(NamedTuple):
+    """One contender, ready for one case."""
+
+    #: The result for the first set of operands, as an array of the contender's rig.
+    first_result: timing.Call
+    make_sampler: Callable[[], timing.Sampler]
+
+
+Enter = Callable[[Rig, Case, Sequence[Operands]], Entry]
+
+
+def _entry(rig: Rig, function: Callable[..., Any], sets: Sequence[Operands]) -> Entry:
+    calls = [partial(function, *operands) for operands in sets]
+    return Entry(calls[0], partial(rig.timer.sampler, calls))
+
+
+def our_function(case: Case, backend: str | None) -> Callable[..., Any]:
+    """The default call, as a function of the case's operands."""
+    options: dict[str, Any] = {"activation": case.activation} | ({"backend": backend} if backend else {})
+    if case.is_linear:
+        return partial(api.linear, **options)
+    return lambda a, b, bias=None: api.matmul(a, b, bias=bias, **options)
+
+
+def ours(rig: Rig, case: Case, sets: Sequence[Operands], backend: str | None) -> Entry:
+    return _entry(rig, our_function(case, backend), sets)
+
+
+def eager(rig: Rig, case: Case, sets: Sequence[Operands]) -> Entry:
+    return _entry(rig, rig.eager(case), sets)
+
+
+def compiled(rig: Rig, case: Case, sets: Sequence[Operands]) -> Entry:
+    function = rig.eager(case)
+    # Without a reset, Dynamo stops compiling one function after a few shapes.
+    rig.xp.compiler.reset()
+    return _entry(rig, rig.xp.compile(lambda *arrays: function(*arrays), dynamic=False, fullgraph=True), sets)
+
+
+#: Products in one JAX program: enough to hide its dispatch, few enough to compile quickly.
+_JAX_GROUP = 16
+
+
+def jitted(rig: Rig, case: Case, sets: Sequence[Operands]) -> Entry:
+    """JAX runs on a stream of its own and cannot be captured, so the host's clock times it."""
+    # JAX would take most of the GPU's memory.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    # JAX has no strides: it gets dense copies of what is stored, and transposes inside its program.
+    transposed = (case.layout[0] == "T", case.layout[1] == "T")
+    flip_first = (transposed[0], transposed[1] and not case.is_linear, False)
+
+    def stored(array: Any, flip: bool) -> Any:
+        dense = rig.dense_copy(array.swapaxes(-1, -2) if flip else array)
+        rig.drain()
+        return (
+            jax.device_put(dense, jax.devices("cpu")[0])
+            if rig.location == HOST
+            else jax.dlpack.from_dlpack(dense)
+        )
+
+    activations: dict[str | None, Any] = {
+        None: lambda x: x,
+        "gelu": partial(jax.nn.gelu, approximate=False),
+        "gelu_tanh": partial(jax.nn.gelu, approximate=True),
+    }
+    activate = activations.get(case.activation) or getattr(jax.nn, str(case.activation))
+
+    def product(a: Any, b: Any, bias: Any = None) -> Any:
+        a, b = (x.swapaxes(-1, -2) if flip else x for x, flip in zip((a, b), transposed, strict=True))
+        # XLA's precision concerns only fp32 and wider.
+        result = jax.numpy.matmul(a, b, precision="highest" if a.dtype.itemsize > 2 else None)
+        return activate(result if bias is None else result + bias)
+
+    program = jax.jit(lambda group: [product(*operands) for operands in group])
+    copies = [tuple(map(stored, operands, flip_first)) for operands in sets]
+    size = min(len(copies), _JAX_GROUP)
+    calls = [partial(program, copies[i : i + size]) for i in range(0, len(copies) - size + 1, size)]
+
+    def make_sampler() -> timing.Sampler:
+        sample = timing.WallTimer(jax.block_until_ready, sample_seconds=0.01).sampler(calls)
+        return lambda: sample() / size
+
+    return Entry(lambda: rig.adopt(jax.block_until_ready(calls[0]())[0]), make_sampler)
+
+
+class Peer(NamedTuple):
+    #: What must be installed.
+    module: str
+    #: The rig that holds its operands; None for the same as ours.
+    rig: str | None
+    enter: Enter
+    #: False for peers that are slow to start, which run only when named.
+    by_default: bool = True
+
+
+PEERS = {
+    "torch": Peer("torch", "torch", eager),
+    "compile": Peer("torch", "torch", compiled, by_default=False),
+    "jax": Peer("jax", None, jitted, by_default=False),
+    "cupy": Peer("cupy", "cupy", eager),
+    "numpy": Peer("numpy", "numpy", eager),
+}

@@ -1,0 +1,55 @@
+"""The `host` suite: the time that the calling thread spends in one small product."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from anylt import api, timing
+from anylt.bench.case import Case
+from anylt.bench.check import Reference
+from anylt.bench.measure import wrong_text
+from anylt.bench.results import Overhead, failure_text
+from anylt.bench.rigs import Rig
+from anylt.bench.session import Session
+
+_SIDE = 64
+
+
+def host_overheads(session: Session) -> Iterator[Overhead]:
+    for rig in session.rigs.values():
+        for dtype in ("bfloat16", "float32"):
+            case = Case(_SIDE, _SIDE, _SIDE, dtype)
+            try:
+                yield from _compare(session, rig, case)
+            except Exception as error:
+                yield Overhead(f"{rig.name} {case}", failure=failure_text(error))
+
+
+def _compare(session: Session, rig: Rig, case: Case) -> list[Overhead]:
+    a, b = operands = rig.operands(case, 1)[0]
+    out, backend = rig.empty(case.out), session.backend
+    plan = api.plan(a, b, out=out, backend=backend)
+    matmul, peer_matmul = api.matmul, getattr(rig.xp, rig.matmul_name)
+    peer = f"{rig.name}.{rig.matmul_name}"
+    # Each is one lambda around the call as users write it, so that all pay the same for being wrapped.
+    ours: dict[str, Any] = {
+        "plan(out=)": lambda: plan(a, b, out=out),
+        "lt.matmul": (lambda: matmul(a, b, backend=backend)) if backend else lambda: matmul(a, b),
+    }
+    calls = {name: [call] for name, call in (ours | {peer: lambda: peer_matmul(a, b)}).items()}
+    failures: dict[str, str] = {}
+    seconds = timing.median_seconds(
+        calls,
+        timing.DispatchTimer(rig.drain),
+        max(session.seconds, 0.05) * 5,
+        lambda name, error: failures.setdefault(name, failure_text(error)),
+    )
+    reference = Reference(rig, case, operands)
+    for name, call in ours.items():
+        if name not in failures and not (accuracy := reference.accuracy(call())).right:
+            failures[name] = wrong_text(accuracy)
+    return [
+        Overhead(
+            f"{name} {case}", seconds.get(name), plan.backend, peer, seconds.get(peer), failures.get(name)
+        )
+        for name in ours
+    ]

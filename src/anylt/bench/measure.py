@@ -1,0 +1,73 @@
+"""Checks and times one case, for us and for every peer."""
+
+import contextlib
+import math
+from functools import partial
+
+from anylt import timing
+from anylt.bench import contenders
+from anylt.bench.case import Case
+from anylt.bench.check import Accuracy, Reference
+from anylt.bench.contenders import OURS, PEERS, Enter
+from anylt.bench.results import Result, failure_text
+from anylt.bench.rigs import Operands, Rig
+from anylt.bench.roofline import Roofline
+from anylt.bench.session import Session
+
+#: A case that seems to be behind the vendor is timed again for this many times as long.
+_RETIMING_FACTOR = 3
+
+
+def checked(rig: Rig, case: Case, reference: Reference, call: timing.Call) -> Accuracy:
+    # The allocator will hand this block out again, so that an element left unwritten shows as NaN.
+    rig.empty(case.out)[...] = math.nan
+    return reference.accuracy(call())
+
+
+def wrong_text(accuracy: Accuracy) -> str:
+    return f"wrong result: an element's error is {accuracy.over_bound:.3g} times its bound"
+
+
+def measure(session: Session, roofline: Roofline, case: Case) -> Result:
+    """A contender that fails is recorded as such, and the others go on."""
+    result = Result(case, session.vendor)
+
+    def fail(name: str, error: Exception) -> None:
+        result.failures[name] = failure_text(error)
+
+    # Without a roofline, the times are still worth having.
+    with contextlib.suppress(Exception):
+        result.roofline = roofline.seconds(case)
+    for rig in session.rigs.values():
+        rig.timer.reclaim()
+
+    entrants: dict[str, tuple[Rig, Enter]] = {
+        OURS: (session.rig, partial(contenders.ours, backend=session.backend))
+    }
+    for name in session.peers:
+        entrants[name] = session.rigs[PEERS[name].rig or session.vendor], PEERS[name].enter
+    prepared: dict[Rig, tuple[list[Operands], Reference]] = {}
+    samplers = {}
+    for name, (rig, enter) in entrants.items():
+        try:
+            if name == OURS:
+                plan = case.plan(device=session.device, backend=session.backend)
+                result.backend, result.algorithm = plan.backend, str(plan.algorithm)
+            if rig not in prepared:
+                sets = rig.operands(case, session.operand_sets(case))
+                prepared[rig] = sets, Reference(rig, case, sets[0])
+            sets, reference = prepared[rig]
+            entry = enter(rig, case, sets)
+            accuracy = result.accuracy[name] = checked(rig, case, reference, entry.first_result)
+            if not accuracy.right:
+                result.failures[name] = wrong_text(accuracy)
+            samplers[name] = entry.make_sampler()
+        except Exception as error:
+            fail(name, error)
+
+    result.seconds = timing.interleave(samplers, session.seconds, fail)
+    if result.behind:
+        pair = {name: samplers[name] for name in (OURS, session.vendor)}
+        result.seconds |= timing.interleave(pair, _RETIMING_FACTOR * session.seconds, fail)
+        result.retimed = True
+    return result

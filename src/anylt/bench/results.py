@@ -1,0 +1,94 @@
+"""What a run found: plain data, and the figures derived from it."""
+
+import statistics
+from dataclasses import dataclass, field
+
+from anylt.bench.case import Case
+from anylt.bench.check import Accuracy
+from anylt.bench.contenders import OURS
+
+_BEHIND_RATIO, _BEHIND_SECONDS = 1.03, 0.3e-6
+
+
+def failure_text(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".strip().partition("\n")[0][:400]
+
+
+@dataclass
+class Result:
+    """One case. The dictionaries are by contender."""
+
+    case: Case
+    vendor: str
+    backend: str | None = None
+    algorithm: str | None = None
+    roofline: float | None = None
+    seconds: dict[str, float] = field(default_factory=dict)
+    accuracy: dict[str, Accuracy] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+    retimed: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return OURS not in self.failures
+
+    def _over_ours(self, seconds: float | None) -> float | None:
+        return seconds / self.seconds[OURS] if seconds and self.ok and OURS in self.seconds else None
+
+    @property
+    def vs_vendor(self) -> float | None:
+        return self._over_ours(self.seconds.get(self.vendor))
+
+    @property
+    def vs_best(self) -> float | None:
+        return self._over_ours(min((s for name, s in self.seconds.items() if name != OURS), default=None))
+
+    @property
+    def roofline_share(self) -> float | None:
+        return self._over_ours(self.roofline)
+
+    @property
+    def behind(self) -> bool:
+        if self.vs_vendor is None:
+            return False
+        vendor = self.seconds[self.vendor]
+        return self.seconds[OURS] > max(vendor * _BEHIND_RATIO, vendor + _BEHIND_SECONDS)
+
+
+@dataclass
+class Overhead:
+    """A cost on the host, with the peer's if there is one to compare."""
+
+    name: str
+    seconds: float | None = None
+    backend: str | None = None
+    peer: str | None = None
+    peer_seconds: float | None = None
+    failure: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.failure is None
+
+    @property
+    def fraction_of_peer(self) -> float | None:
+        return self.seconds / self.peer_seconds if self.seconds and self.peer_seconds else None
+
+
+@dataclass
+class Section:
+    """One suite or file."""
+
+    name: str
+    cases: list[Case] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+    overheads: list[Overhead] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return all(result.ok for result in self.results) and all(cost.ok for cost in self.overheads)
+
+    def geometric_mean(self, figure: str) -> float | None:
+        values = [value for result in self.results if (value := getattr(result, figure))]
+        return statistics.geometric_mean(values) if values else None

@@ -1,0 +1,109 @@
+"""What one run measures with: the device, the array libraries that reach it, and the peers."""
+
+import contextlib
+import importlib
+import importlib.util
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from anylt import timing
+from anylt.bench.case import Case
+from anylt.bench.contenders import PEERS
+from anylt.bench.rigs import RIGS, Rig
+from anylt.device import HOST, Device, Location
+from anylt.errors import BackendNotFound, InvalidInput
+from anylt.planning.options import parse_options
+from anylt.probe.live import device_at, resolve_location
+
+#: Stands in for the last-level cache of a device that does not report one.
+_ASSUMED_CACHE_BYTES = 16 << 20
+_GPU_HINT = "install PyTorch or CuPy for it, for example with pip install 'anylt[gpu]'"
+
+
+@dataclass
+class Session:
+    device: Device
+    #: By library. The first holds our operands, and its own product is the vendor's.
+    rigs: dict[str, Rig]
+    #: The vendor comes first.
+    peers: list[str]
+    backend: str | None
+    #: Spent sampling one case.
+    seconds: float
+    notes: list[str]
+
+    @property
+    def rig(self) -> Rig:
+        return self.rigs[self.vendor]
+
+    @property
+    def vendor(self) -> str:
+        return self.peers[0]
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.location != HOST
+
+    @property
+    def default_dtype(self) -> str:
+        return {"torch": "bfloat16", "cupy": "float16", "numpy": "float32"}[self.vendor]
+
+    def operand_sets(self, case: Case) -> int:
+        return timing.operand_sets(case.nbytes, self.device.l2_bytes or _ASSUMED_CACHE_BYTES)
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for rig in self.rigs.values():
+                stack.enter_context(rig.active())
+            yield
+
+
+def _reaches(module: str, location: Location) -> bool:
+    """Whether the library is installed and works on this device."""
+    if importlib.util.find_spec(module) is None:
+        return False
+    if module == "jax":
+        return True
+    if module == ("cupy" if location == HOST else "numpy"):
+        return False
+    try:
+        library = importlib.import_module(module)
+        if location == HOST:
+            return True
+        count = library.cuda.device_count if module == "torch" else library.cuda.runtime.getDeviceCount
+        return bool(location.ordinal < count())
+    except Exception:  # A build for another driver fails in many ways.
+        return False
+
+
+def open_session(
+    device: int | str | None, peers: Sequence[str], backend: str | None, seconds: float, seed: int
+) -> Session:
+    """With no `peers`, every installed one that starts quickly. The vendor is always among them."""
+    parse_options({"backend": backend})
+    for name in peers:
+        if name not in PEERS:
+            raise InvalidInput(f"--peers: {name!r} is not a peer; use {', '.join(PEERS)}")
+    location, notes = resolve_location(device), []
+    vendor = "numpy"
+    if location != HOST:
+        vendor = next((name for name in ("torch", "cupy") if _reaches(name, location)), vendor)
+        if vendor == "numpy":
+            if device is not None:
+                raise BackendNotFound(f"no array library here reaches {location}; {_GPU_HINT}")
+            notes.append(f"Ran on the CPU, since no array library here reaches {location}; {_GPU_HINT}.")
+            location = HOST
+
+    chosen = [vendor]
+    for name in peers or [name for name, peer in PEERS.items() if peer.by_default]:
+        if _reaches(PEERS[name].module, location):
+            chosen.append(name)
+        elif peers:
+            raise BackendNotFound(
+                f"--peers: {name} needs {PEERS[name].module}, which is missing or does not run on {location}"
+            )
+    chosen = list(dict.fromkeys(chosen))
+    libraries = dict.fromkeys(PEERS[name].rig or vendor for name in chosen)
+    rigs = {name: RIGS[name](location, seed) for name in libraries}
+    return Session(device_at(location), rigs, chosen, backend, seconds, notes)
