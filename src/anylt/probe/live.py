@@ -1,11 +1,12 @@
 """The device behind a call, whose runtime may be started: the caller is about to use it."""
 
-import platform
+import contextlib
 from functools import cache
 from typing import Any
 
-from anylt.device import HOST, Device, Location
+from anylt.device import Device, Location
 from anylt.errors import Error, InvalidInput
+from anylt.probe import inventory
 from anylt.runtime.base import GPU_RUNTIMES, gpu_at
 
 
@@ -13,31 +14,19 @@ from anylt.runtime.base import GPU_RUNTIMES, gpu_at
 def device_at(location: Location) -> Device:
     if location.runtime in GPU_RUNTIMES:
         return gpu_at(location).device
-    return Device(location, platform.machine() if location == HOST else location.runtime)
-
-
-def _locations() -> list[Location]:
-    found: list[Location] = []
-    try:
-        while True:
-            found.append(device_at(Location("cuda", len(found))).location)
-    except Error:
-        return [*found, HOST]
+    entry = inventory.entry_at(location)
+    return Device(location, location.runtime) if entry is None else entry.device
 
 
 def resolve_location(device: Any) -> Location:
-    """Where `device=` points: an index, a name such as "cuda:1" or "cpu", a device object, or None for the first."""
+    """Where `device=` points: an index in `devices()`, a name like "cuda:1", a device, None for the first."""
     if isinstance(device, Device):
         return device.location
-    if str(device) == "cpu":
-        return HOST
-    known = _locations()
-    if device is None:
-        return known[0]
-    if type(device) is int and 0 <= device < len(known):
-        return known[device]
-    for location in known:
-        if str(device) in (str(location), str(location).removesuffix(":0")):
-            return location
-    choices = ", ".join(f"{index} or '{location}'" for index, location in enumerate(known))
-    raise InvalidInput(f"device={device!r} is not a device here; use {choices}")
+    reference = inventory.reference_to(0 if device is None else device)
+    if isinstance(reference, Location) and reference.runtime in GPU_RUNTIMES:
+        # A name needs no list of the others, and the runtime has the last word on it.
+        with contextlib.suppress(Error):
+            return device_at(reference).location
+    if reference is not None and (entry := inventory.entry_at(reference)) is not None:
+        return entry.device.location
+    raise InvalidInput(f"device={device!r} is not a device here; use {inventory.choices()}")
