@@ -211,3 +211,18 @@ def test_host_and_startup_suites_report_their_figures():
 def test_first_calls_run_in_fresh_processes():
     costs = startup.first_calls(open_session("cpu", ["numpy"], None, 0, 0), Case(4, 5, 6, "float32"))
     assert [(cost.backend, cost.failure) for cost in costs] == [("native", None)] * 2
+
+
+def test_a_name_that_the_terminal_cannot_show_does_not_lose_the_table(shapes):
+    shapes.write_text("name,m,n,k\nZo\u00eb,2,3,4\n", encoding="utf-8")
+    run = CliRunner(charset="ascii").invoke(
+        make_app(), ["bench", "--device", "cpu", "--seconds", "0", str(shapes)]
+    )
+    assert (run.exit_code, "Zo?" in run.stdout) == (0, True)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_jax_computes_the_same_product(layout):
+    pytest.importorskip("jax")
+    (case,) = cases_of(bench(f"-m 5 -n 7 -k 9 --layout {layout} --bias --activation gelu --peers jax --json"))
+    assert (case["failures"], "jax" in case["us"]) == ({}, True)

@@ -122,8 +122,11 @@ class _Rotation:
 class WallTimer(Timer):
     """The host's clock. For asynchronous calls, `wait` blocks until the result that it is given is ready."""
 
-    def __init__(self, wait: Callable[[Any], object] = id, sample_seconds: float = 2e-3) -> None:
-        self._wait, self._sample_seconds = wait, sample_seconds
+    #: Longer than a scheduler's time slice, and than the latency of waiting for a GPU.
+    _SAMPLE_SECONDS = 0.01
+
+    def __init__(self, wait: Callable[[Any], object] = id) -> None:
+        self._wait = wait
         self._rotation = _Rotation()
 
     def sampler(self, calls: Sequence[Call]) -> Sampler:
@@ -136,9 +139,9 @@ class WallTimer(Timer):
             return (time.perf_counter() - start) / count
 
         quickest = sample(1)
-        if quickest < 10 * self._sample_seconds:
+        if quickest < 10 * self._SAMPLE_SECONDS:
             quickest = min(quickest, sample(1))
-        count = _clamped(self._sample_seconds / quickest, MAX_LAUNCHES)
+        count = _clamped(self._SAMPLE_SECONDS / quickest, MAX_LAUNCHES)
         return lambda: sample(count)
 
 

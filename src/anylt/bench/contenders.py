@@ -95,7 +95,7 @@ def jitted(rig: Rig, case: Case, sets: Sequence[Operands]) -> Entry:
     calls = [partial(program, copies[i : i + size]) for i in range(0, len(copies) - size + 1, size)]
 
     def make_sampler() -> timing.Sampler:
-        sample = timing.WallTimer(jax.block_until_ready, sample_seconds=0.01).sampler(calls)
+        sample = timing.WallTimer(jax.block_until_ready).sampler(calls)
         return lambda: sample() / size
 
     return Entry(lambda: rig.adopt(jax.block_until_ready(calls[0]())[0]), make_sampler)

@@ -1,6 +1,8 @@
 """A run as JSON-ready data, and as tables."""
 
+import io
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -178,6 +180,9 @@ def _summary(session: Session, section: Section) -> list[Text]:
 
 
 def print_tables(session: Session, roofline: Roofline, sections: Sequence[Section]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal cannot show must not cost the results.
+        sys.stdout.reconfigure(errors="replace")
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = _UNLIMITED_WIDTH
