@@ -121,18 +121,16 @@ def _multiply_boxes(
     B_BY_ROWS: constexpr,
 ) -> tuple[tensor, tensor, tensor]:
     full, b_ring, a_ring = rings
-    previous = stage
     # A path around the loop would make the assembler run the products one at a time.
     gl.assume(steps > 0)
     for step in range(steps):
         mbarrier.wait(full.index(stage), phase)
         x, y = _as_matrix(a_ring.index(stage), A_BY_ROWS), _as_matrix(b_ring.index(stage), B_BY_ROWS)
         sums = hopper.warpgroup_mma_wait(1, deps=[hopper.warpgroup_mma(x, y, sums, is_async=True)])
-        own_memory.free_stage(previous, step)
-        previous = stage
+        own_memory.free_stage_before(stage, full.shape[0], step)
         stage, phase = _advance(stage, phase, full.shape[0])
     sums = hopper.warpgroup_mma_wait(0, deps=[sums])
-    own_memory.free_stage(previous, steps)
+    own_memory.free_stage_before(stage, full.shape[0], steps)
     return sums, stage, phase
 
 
@@ -156,7 +154,6 @@ def _multiply_lines(
     half: constexpr = BLOCK_K // 2
     columns = gl.arange(0, half, gl.SliceLayout(0, layout))[None, :]
     length: constexpr = BLOCK_K if A_BY_ROWS else sums.shape[0]
-    previous = stage
     gl.assume(steps > 0)
     for step in range(steps):
         mbarrier.wait(full.index(stage), phase)
@@ -171,11 +168,10 @@ def _multiply_lines(
             )
             sums = hopper.warpgroup_mma_wait(1, deps=[running])
             if part == 0:
-                own_memory.free_stage(previous, step)
-        previous = stage
+                own_memory.free_stage_before(stage, full.shape[0], step)
         stage, phase = _advance(stage, phase, full.shape[0])
     sums = hopper.warpgroup_mma_wait(0, deps=[sums])
-    own_memory.free_stage(previous, steps)
+    own_memory.free_stage_before(stage, full.shape[0], steps)
     return sums, stage, phase
 
 

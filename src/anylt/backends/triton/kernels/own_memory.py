@@ -40,12 +40,12 @@ def init_stages(STAGES: constexpr) -> None:
 
 
 @gluon.jit
-def free_stage(stage: tensor, wanted: tensor) -> None:
+def free_stage_before(stage: tensor, STAGES: constexpr, wanted: tensor) -> None:
     text: constexpr = (
         "{ .reg .pred p; elect.sync _|p, -1; setp.ne.and.u32 p, $2, 0, p; "
         "@p mbarrier.arrive.shared::cta.b64 _, [$1]; }"
     )
-    effect(text, "r,r", (address(0) + 8 * stage, wanted))
+    effect(text, "r,r", (address(0) + 8 * (gl.where(stage == 0, STAGES, stage) - 1), wanted))
 
 
 @gluon.jit
