@@ -57,13 +57,20 @@ FACTS = {
 #: Stands in for an architecture that is not listed: the least that any current GPU has.
 _MODEST = Facts("", 48, 0, 1, 16, 0, 1, 100, 1000)
 
+#: Features of the hardware that Triton does not use, and so no probe shows.
+BEYOND_THE_COMPILER = {
+    "sm_70": ("matrix_cores",),
+    "sm_75": ("matrix_cores", "matrix_int8"),
+}
+
 #: Older architectures, of which only the names are kept.
 OLDER = (
     *("sm_50", "sm_52", "sm_60", "sm_61", "gfx803", "gfx900", "gfx902", "gfx90c"),
     *("gfx1010", "gfx1011", "gfx1012", "gfx1031", "gfx1032", "gfx1033", "gfx1034", "gfx1035", "gfx1036"),
 )
 
-_AMD = r"(gfx[1-9][0-9]?(?:[0-9][0-9a-f]|(?:-[0-9])?-generic))(?:[:-](?:xnack|sramecc)[+-]?)*"
+# The CMake package and the C header read the same spellings.
+_AMD = r"(gfx[1-9][0-9]?(?:[0-9][0-9a-f]|(?:-[0-9])?-generic))(?:[:-](?:xnack|sramecc)[+-]?)*(?:-real)?"
 _NVIDIA = r"(?:sm_?|compute_)?([1-9][0-9]?)\.?([0-9])[af]?(?:-real|-virtual|\+ptx)?"
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from anylt.device import Device
 from anylt.probe import compiler, elf
-from anylt.probe.answer import Evidence, Support
-from anylt.probe.architectures import FACTS, canonical, runtime_of
+from anylt.probe.answer import Support
+from anylt.probe.architectures import BEYOND_THE_COMPILER, FACTS, canonical, runtime_of
 
 #: Every feature, with words that complete "it has ...".
 FEATURES = {
@@ -45,6 +45,11 @@ def compiler_version() -> str | None:
     return compiler.installed().version or None
 
 
+def compiler_is_present() -> bool:
+    """Whole or not."""
+    return bool(compiler.installed().folder)
+
+
 def features(arch: str) -> frozenset[str]:
     """Empty if the compiler cannot target `arch`; `capabilities(arch).support.reason` then says why."""
     return capabilities(arch).features
@@ -52,12 +57,16 @@ def features(arch: str) -> frozenset[str]:
 
 def device_features(device: Device) -> frozenset[str]:
     """As `features`, for this very GPU: a partition has fewer chiplets than its architecture."""
-    return _with_chiplets(features(device.arch), device.chiplets)
+    return with_chiplets(features(device.arch), device.chiplets)
 
 
 def wave_size(arch: str) -> int:
     """The lanes in a wave (a warp), or 0 if the compiler cannot target `arch`."""
-    return next((size for size in (32, 64) if f"wave{size}" in features(arch)), 0)
+    return lanes_in(features(arch))
+
+
+def lanes_in(found: frozenset[str]) -> int:
+    return next((size for size in (32, 64) if f"wave{size}" in found), 0)
 
 
 @cache
@@ -77,7 +86,7 @@ def survey(archs: Sequence[str], *, thorough: bool) -> dict[str, Capabilities]:
         if problem := compiler.problem_for(runtime_of(arch)):
             found[arch] = Capabilities(Support("no", problem, "installed files"))
         elif compiler.installed().stock and arch in (table := shipped(compiler.installed().version)):
-            found[arch] = from_probes(arch, table[arch], "compiled")
+            found[arch] = _from_probes(arch, table[arch])
         else:
             missing.append(arch)
     return found | _cached_or_probed(missing, thorough) if missing else found
@@ -92,17 +101,39 @@ def shipped(version: str) -> dict[str, list[str]]:
         return {}
 
 
-def from_probes(arch: str, probed: Sequence[str], evidence: Evidence, version: str = "") -> Capabilities:
+def of_newest_release(arch: str) -> Capabilities:
+    """What installing Triton would give."""
+    version = compiler.shipped_versions()[-1]
+    if arch not in shipped(version):
+        reason = f"{arch} is not in anylt's table; ask where Triton is installed, and it will be probed"
+        return Capabilities(Support("unknown", reason, "table"))
+    found = _from_probes(arch, shipped(version)[arch], version)
+    reason = found.support.reason
+    if found.support and not compiler_is_present():
+        reason += f", but {compiler.installed().problem}"
+    return found._replace(support=Support(found.support.answer, reason, "table"))
+
+
+def of_hardware(arch: str) -> Capabilities:
+    """What the architecture has, whatever the compiler: all that any shipped release could generate, and more."""
+    probed = {name for version in compiler.shipped_versions() for name in shipped(version).get(arch, ())}
+    if not probed:
+        return Capabilities(Support("unknown", f"anylt has no facts on {arch}; ask about triton", "table"))
+    found = _from_probes(arch, [*probed, *BEYOND_THE_COMPILER.get(arch, ())])
+    return found._replace(support=Support("yes", f"{arch} is in anylt's table", "table"))
+
+
+def _from_probes(arch: str, probed: Sequence[str], version: str = "") -> Capabilities:
     triton = f"Triton {version or compiler_version()}"
     if "compiles" not in probed:
         reason = f"{triton} cannot compile for {arch}; use another backend, or a Triton that can"
-        return Capabilities(Support("no", reason, evidence))
+        return Capabilities(Support("no", reason, "compiled"))
     implied = [name for name, sources in _IMPLIED.items() if any(source in probed for source in sources)]
-    joined = _with_chiplets(frozenset((*probed, *implied)), FACTS[arch].chiplets if arch in FACTS else 1)
-    return Capabilities(Support("yes", f"{triton} compiles for {arch}", evidence), joined)
+    joined = with_chiplets(frozenset((*probed, *implied)), FACTS[arch].chiplets if arch in FACTS else 1)
+    return Capabilities(Support("yes", f"{triton} compiles for {arch}", "compiled"), joined)
 
 
-def _with_chiplets(found: frozenset[str], chiplets: int) -> frozenset[str]:
+def with_chiplets(found: frozenset[str], chiplets: int) -> frozenset[str]:
     return found | {"xcc_mapping"} if found and chiplets > 1 else found - {"xcc_mapping"}
 
 
@@ -123,6 +154,4 @@ def _cached_or_probed(archs: list[str], thorough: bool) -> dict[str, Capabilitie
         probed |= fresh
     reason = f"the probe of Triton {compiler_version()} {failure}; check that `import triton` works"
     unsettled = Capabilities(Support("unknown", reason, "compiled"))
-    return {
-        arch: from_probes(arch, probed[arch], "compiled") if arch in probed else unsettled for arch in archs
-    }
+    return {arch: _from_probes(arch, probed[arch]) if arch in probed else unsettled for arch in archs}

@@ -13,6 +13,7 @@ PROBES_PATH = os.path.join(os.path.dirname(__file__), "isolated", "compile_kerne
 #: These put another assembler in place of the one that the shipped results were made with.
 TOOL_VARIABLES = ("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH")
 _BACKEND_FILES = {"cuda": ("nvidia/compiler.py", "nvidia/bin/ptxas"), "hip": ("amd/compiler.py",)}
+_DATA = os.path.join(os.path.dirname(__file__), "data")
 _REINSTALL = "run `pip install --force-reinstall triton`"
 
 
@@ -29,7 +30,16 @@ class Compiler(NamedTuple):
 
 
 def shipped_path(version: str) -> str:
-    return os.path.join(os.path.dirname(__file__), "data", f"triton-{version}.json")
+    return os.path.join(_DATA, f"triton-{version}.json")
+
+
+@cache
+def shipped_versions() -> list[str]:
+    """Oldest first."""
+    versions = (name.removeprefix("triton-").removesuffix(".json") for name in os.listdir(_DATA))
+    return sorted(
+        versions, key=lambda version: [int(part) for part in version.split(".") if part.isdecimal()]
+    )
 
 
 @cache

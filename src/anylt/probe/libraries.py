@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from anylt.probe import elf, library_files, locating
-from anylt.probe.answer import Support
+from anylt.probe.answer import Answer, Support
 from anylt.probe.architectures import KNOWN, VENDORS, canonical, runtime_of
 from anylt.probe.surroundings import remembered
 
@@ -32,7 +32,7 @@ _ROCM_PLACES = (
     "/opt/rocm",
     "install ROCm, or set ROCM_PATH",
 )
-_CDNA = ("gfx908", "gfx90a", "gfx942", "gfx950")
+CDNA = ("gfx908", "gfx90a", "gfx942", "gfx950")
 
 LIBRARIES = {
     "cublaslt": Library(
@@ -52,14 +52,14 @@ LIBRARIES = {
         "hip",
         "libhipblaslt.so",
         *_ROCM_PLACES,
-        (*_CDNA, *(f"gfx{number}" for number in (1100, 1101, 1103, 1150, 1151, 1152, 1200, 1201))),
+        (*CDNA, *(f"gfx{number}" for number in (1100, 1101, 1103, 1150, 1151, 1152, 1200, 1201))),
     ),
     "hiptensor": Library(
         "hipTensor",
         "hip",
         "libhiptensor.so",
         *_ROCM_PLACES,
-        (*_CDNA, *(f"gfx{n}" for n in (1100, 1101, 1102, 1103, 1150, 1151, 1152, 1153, 1200, 1201, 1250))),
+        (*CDNA, *(f"gfx{n}" for n in (1100, 1101, 1102, 1103, 1150, 1151, 1152, 1153, 1200, 1201, 1250))),
     ),
 }
 
@@ -127,6 +127,17 @@ def has_files(name: str) -> bool:
     )
 
 
+def unlisted_answer(name: str) -> Answer:
+    """The answer for an architecture that neither anylt nor the installed files name."""
+    path, build = library_path(name), installed_build(name)
+    if path and elf.defect(path):
+        return "no"
+    if build.trouble is not None:
+        return build.trouble.answer
+    # CUDA code also runs on GPUs that came after it.
+    return "unknown" if name == "cublaslt" else "no"
+
+
 def _wrong_vendor(library: Library, arch: str) -> str:
     name = canonical(arch)
     if name and runtime_of(name) == library.runtime:
@@ -163,5 +174,5 @@ def installed_build(name: str) -> library_files.Build:
     if path is None:
         return library_files.Build()
     return (
-        library_files.hiptensor_build(path, _CDNA) if name == "hiptensor" else library_files.cuda_build(path)
+        library_files.hiptensor_build(path, CDNA) if name == "hiptensor" else library_files.cuda_build(path)
     )
