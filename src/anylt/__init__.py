@@ -5,7 +5,9 @@ from anylt.backends.base import Algorithm
 from anylt.device import Device
 from anylt.errors import BackendNotFound, Error, InvalidInput, Unsupported
 from anylt.planning.plan import Plan
+from anylt.probe.answer import Support
 from anylt.spec import Spec
+from anylt.support.api import devices, supported_archs, supports
 
 __version__ = "0.1.0"
 
@@ -17,8 +19,12 @@ __all__ = [
     "InvalidInput",
     "Plan",
     "Spec",
+    "Support",
     "Unsupported",
+    "devices",
     "linear",
     "matmul",
     "plan",
+    "supported_archs",
+    "supports",
 ]

@@ -9,6 +9,10 @@ from anylt.errors import Error
 
 _COMMAND_MODULES: tuple[str, ...] = (
     # What a device supports
+    "devices",
+    "supports",
+    "caps",
+    "builds",
     # What a product runs on, and how fast
     "explain",
     "bench",

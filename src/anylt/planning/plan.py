@@ -9,12 +9,12 @@ from anylt.backends.base import Algorithm, Candidate
 from anylt.device import HOST, Device
 from anylt.errors import InvalidInput, Unsupported
 from anylt.planning import executor
-from anylt.planning.arguments import describe
+from anylt.planning.arguments import Described, describe
 from anylt.planning.explanation import Explanation, explain
-from anylt.planning.options import checked_number, checked_workspace_limit, parse_options, scalar_for
+from anylt.planning.options import Options, checked_number, checked_workspace_limit, parse_options, scalar_for
 from anylt.planning.selection import Choice, Selection
 from anylt.probe.live import device_at, resolve_location
-from anylt.request import make_request, operand_names
+from anylt.request import Request, make_request, operand_names
 from anylt.spec import Spec
 
 
@@ -196,6 +196,20 @@ def name_arguments(
     return {left: a, right: b} | {name: array for name, array in optional.items() if array is not None}
 
 
+def checked_request(
+    described: Described, alpha: Any, beta: Any, activation: Any, options: Options
+) -> Request:
+    return make_request(
+        described.specs,
+        linear="w" in described.specs,
+        activation=activation,
+        out_dtype=options.out_dtype,
+        has_product=checked_number(alpha, "alpha") != 0,
+        has_c=checked_number(beta, "beta") != 0,
+        promote=(described.library or library_named("numpy")).promote,
+    )
+
+
 def make_plan(
     arguments: Mapping[str, Any],
     alpha: Any,
@@ -206,7 +220,8 @@ def make_plan(
     specs_allowed: bool,
 ) -> Plan:
     options = parse_options(given_options)
-    specs, library, location = describe(arguments, specs_allowed=specs_allowed)
+    described = describe(arguments, specs_allowed=specs_allowed)
+    specs, _, location = described
     if options.device is not None or location is None:
         wanted = resolve_location(options.device)
         if location not in (None, wanted):
@@ -214,14 +229,6 @@ def make_plan(
                 f"device={options.device!r} is {wanted}, but the arrays are on {location}; move them"
             )
         location = wanted
-    request = make_request(
-        specs,
-        linear="w" in arguments,
-        activation=activation,
-        out_dtype=options.out_dtype,
-        has_product=checked_number(alpha, "alpha") != 0,
-        has_c=checked_number(beta, "beta") != 0,
-        promote=(library or library_named("numpy")).promote,
-    )
+    request = checked_request(described, alpha, beta, activation, options)
     selection = Selection(request, device_at(location), options.backend, options.workspace_limit)
     return Plan(selection, selection.choose(), specs, alpha, beta)

@@ -13,6 +13,10 @@ from anylt.request import Request
 SPARE_WORKSPACE_BYTES = 64 << 20
 
 
+def default_workspace_limit(request: Request) -> int:
+    return SPARE_WORKSPACE_BYTES + sum(spec.nbytes for spec in request.specs)
+
+
 class Choice(NamedTuple):
     candidate: Candidate
     launch: Launcher
@@ -24,7 +28,7 @@ class Selection:
     ) -> None:
         self.request, self.device, self.forced = request, device, forced
         if workspace_limit is None:
-            workspace_limit = SPARE_WORKSPACE_BYTES + sum(spec.nbytes for spec in request.specs)
+            workspace_limit = default_workspace_limit(request)
         self.workspace_limit = workspace_limit
         self._declined: list[Rejection] = []
         self._unbuildable: dict[str, str] = {}

@@ -1,0 +1,1 @@
+"""Answers "is this supported?", for programs and for builds."""
