@@ -3,21 +3,34 @@
 import contextlib
 import hashlib
 import os
-from pathlib import Path
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 _CHECKSUM_BYTES = 32
 
 
-def directory() -> Path:
+def directory() -> "Path":
+    from pathlib import Path
+
+    return Path(_root())
+
+
+def _root() -> str:
     if custom := os.environ.get("ANYLT_CACHE_DIR"):
-        return Path(custom).expanduser()
+        return os.path.expanduser(custom)
+    # Importing platformdirs, or pathlib, takes longer than the rest of a support query.
+    if sys.platform == "linux":
+        return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "anylt")
     import platformdirs
 
-    return platformdirs.user_cache_path("anylt")
+    return platformdirs.user_cache_dir("anylt")
 
 
-def _path(section: str, key: str) -> Path:
-    return directory() / section / hashlib.sha256(key.encode()).hexdigest()[:40]
+def _path(section: str, key: str) -> str:
+    return os.path.join(_root(), section, hashlib.sha256(key.encode()).hexdigest()[:40])
 
 
 def _checksum(key: str, payload: bytes) -> bytes:
@@ -27,7 +40,8 @@ def _checksum(key: str, payload: bytes) -> bytes:
 def load(section: str, key: str) -> bytes | None:
     """What was stored under `key`, which must name everything that the entry depends on."""
     try:
-        entry = _path(section, key).read_bytes()
+        with open(_path(section, key), "rb") as file:
+            entry = file.read()
     except OSError:
         return None
     payload = entry[_CHECKSUM_BYTES:]
@@ -36,11 +50,12 @@ def load(section: str, key: str) -> bytes | None:
 
 def store(section: str, key: str, payload: bytes) -> None:
     path = _path(section, key)
-    draft = path.with_suffix(f".{os.urandom(8).hex()}")
+    draft = f"{path}.{os.urandom(8).hex()}"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(_checksum(key, payload) + payload)
-        draft.replace(path)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(draft, "wb") as file:
+            file.write(_checksum(key, payload) + payload)
+        os.replace(draft, path)
     except OSError:
         with contextlib.suppress(OSError):
-            draft.unlink()
+            os.unlink(draft)

@@ -1,6 +1,5 @@
 """The machine's devices, found without starting a runtime in this process."""
 
-import importlib
 import numbers
 import os
 import sys
@@ -8,18 +7,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from anylt.device import HOST, Device, Location
+from anylt.probe import amd, nvidia
 from anylt.probe.fleet import Entry, Fleet
 from anylt.probe.surroundings import remembered
 
-#: Each runtime's module, in the order of `devices`.
-_FINDERS = {"cuda": "anylt.probe.nvidia", "hip": "anylt.probe.amd"}
+#: In the order of `devices`.
+_FINDERS = {"cuda": nvidia.find_gpus, "hip": amd.find_gpus}
 RUNTIMES = tuple(_FINDERS)
 
 
 @remembered
 def fleet(runtime: str) -> Fleet:
-    found: Fleet = importlib.import_module(_FINDERS[runtime]).find_gpus()
-    return found
+    return _FINDERS[runtime]()
 
 
 def host() -> Device:

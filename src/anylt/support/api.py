@@ -1,4 +1,4 @@
-"""The queries that users call. What works out an answer is imported when it is first needed."""
+"""The queries that users call."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +7,10 @@ from anylt.device import Device
 from anylt.probe import inventory
 from anylt.probe.answer import Support
 from anylt.probe.surroundings import remembered
+from anylt.support.catalog import catalog
+from anylt.support.questions import answer
+
+_remembered_answer = remembered(answer)
 
 
 def devices() -> list[Device]:
@@ -52,16 +56,7 @@ def supports(
             return _remembered_answer(*question)
         except TypeError:  # something unhashable, such as a list for `shape`
             pass
-    return _answer(*question, {"a": a, "b": b, **arguments})
-
-
-def _answer(*question: Any) -> Support:
-    from anylt.support.questions import answer
-
-    return answer(*question)
-
-
-_remembered_answer = remembered(_answer)
+    return answer(*question, {"a": a, "b": b, **arguments})
 
 
 def supported_archs(backend: str, *, installed: bool = True) -> list[str]:
@@ -69,6 +64,4 @@ def supported_archs(backend: str, *, installed: bool = True) -> list[str]:
 
     The list is empty if the installed files are broken or do not tell: `supports(backend, arch=...)` says why.
     """
-    from anylt.support.catalog import catalog
-
     return list(catalog(backend, installed).supported)

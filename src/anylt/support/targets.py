@@ -1,15 +1,14 @@
-"""Whether a backend has code for an architecture or a device, and whether that has a feature.
-
-The compiler's and the libraries' modules are imported on demand, to keep a first query short.
-"""
+"""Whether a backend has code for an architecture or a device, and whether that has a feature."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from anylt.device import HOST, Device
 from anylt.errors import BackendNotFound, InvalidInput
-from anylt.probe import inventory
+from anylt.probe import capabilities, inventory
 from anylt.probe.answer import Support
+from anylt.probe.capabilities import FEATURES
+from anylt.probe.libraries import LIBRARIES, build_support, library_support
 
 #: Those that have a list of architectures.
 GPU_BACKENDS = ("cublaslt", "hipblaslt", "hiptensor", "triton")
@@ -25,15 +24,11 @@ def check_backend(name: Any, choices: Sequence[str]) -> None:
 
 
 def check_feature(name: Any) -> None:
-    from anylt.probe.capabilities import FEATURES
-
     if not isinstance(name, str) or name not in FEATURES:
         raise InvalidInput(f"feature {name!r:.80} is not known; use one of {', '.join(FEATURES)}")
 
 
 def runtimes_of(backend: str) -> tuple[str, ...]:
-    from anylt.probe.libraries import LIBRARIES
-
     return (LIBRARIES[backend].runtime,) if backend in LIBRARIES else inventory.RUNTIMES
 
 
@@ -44,13 +39,9 @@ def arch_support(backend: str, arch: str, installed: bool) -> Support:
         reason = f"native runs on {arch} if the array library was built for it; ask on such a device"
         return Support("unknown", reason, "table")
     if backend == "triton":
-        from anylt.probe import capabilities
-
         if installed and capabilities.compiler_is_present():
             return capabilities.capabilities(arch).support
         return capabilities.of_newest_release(arch).support
-    from anylt.probe.libraries import build_support
-
     return build_support(backend, arch, installed)
 
 
@@ -66,11 +57,7 @@ def device_support(backend: str, device: Device) -> Support:
         return Support("no", f"{backend} needs a GPU, and this is the CPU; use the native backend", "table")
     if device.location.runtime not in runtimes_of(backend) or device.arch:
         if backend == "triton":
-            from anylt.probe.capabilities import capabilities
-
-            return capabilities(device.arch).support
-        from anylt.probe.libraries import library_support
-
+            return capabilities.capabilities(device.arch).support
         return library_support(backend, device.arch)
     reason = (
         f"the kernel driver does not tell the architecture of {device.location}; upgrade it, or name the arch"
@@ -80,9 +67,7 @@ def device_support(backend: str, device: Device) -> Support:
 
 def feature_support(backend: str, device: Device, feature: str, basic: Support) -> Support:
     """Narrow `basic`, a "yes", to a feature."""
-    from anylt.probe import capabilities
-
-    what, arch = f"{capabilities.FEATURES[feature]} ({feature})", device.arch
+    what, arch = f"{FEATURES[feature]} ({feature})", device.arch
     if device.location == HOST:
         return Support("no", f"only a GPU has {what}; ask about one", "table")
     if backend == "triton" and basic.evidence != "table":
