@@ -27,7 +27,7 @@ def find_gpus() -> Fleet:
     folders = [folder for folder, node in nodes.items() if node.get("simd_count") and _may_open(node)]
     notes = [f"{unreadable[0]}/properties cannot be read"] if unreadable else []
 
-    hip_variable = "HIP_VISIBLE_DEVICES" if os.environ.get("HIP_VISIBLE_DEVICES") else "CUDA_VISIBLE_DEVICES"
+    hip_variable = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in os.environ else "CUDA_VISIBLE_DEVICES"
     for variable in ("ROCR_VISIBLE_DEVICES", hip_variable):
         uuids = [f"GPU-{nodes[folder].get('unique_id', 0):016x}" for folder in folders]
         folders = [folders[index] for index in visible(os.environ.get(variable), uuids)]

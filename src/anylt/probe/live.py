@@ -22,6 +22,10 @@ def resolve_location(device: Any) -> Location:
     """Where `device=` points: an index in `devices()`, a name like "cuda:1", a device, None for the first."""
     if isinstance(device, Device):
         return device.location
+    if device is None and not inventory.fleet("cuda").complete:
+        # The search's subprocess failed. That is no reason to plan for the CPU if a GPU works.
+        with contextlib.suppress(Error):
+            return device_at(Location("cuda")).location
     reference = inventory.reference_to(0 if device is None else device)
     if isinstance(reference, Location) and reference.runtime in GPU_RUNTIMES:
         # A name needs no list of the others, and the runtime has the last word on it.

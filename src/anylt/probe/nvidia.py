@@ -27,6 +27,8 @@ def find_gpus() -> Fleet:
         if "failure" not in seen:
             gpus = (Device(Location("cuda", ordinal), **gpu) for ordinal, gpu in enumerate(seen["gpus"]))
             return Fleet(tuple(map(Entry, gpus)), seen["note"])
+        if "failure" in listed:
+            listed = {"failure": f"{listed['failure']}, and the driver {seen['failure']}"}
     if "failure" in listed:
         return Fleet(note=f"NVML {listed['failure']}; check that nvidia-smi works", complete=False)
     return _visible_fleet(listed, selection)
