@@ -13,8 +13,9 @@ from anylt.spec import FULL_ALIGNMENT, alignment_of
 
 #: The `Address.source` of the workspace, which follows the operands.
 WORKSPACE = -1
-#: The end of `Launch.own_shared_bytes` that holds barriers, of eight bytes each.
-BARRIER_BYTES = 64
+MAX_STAGES = 8
+#: The end of `Launch.own_shared_bytes`: a barrier for each stage, two more, and a 16-byte message.
+HEADER_BYTES = 8 * (MAX_STAGES + 4)
 
 TRITON_TYPES = {
     "float16": "fp16",
@@ -23,6 +24,11 @@ TRITON_TYPES = {
     "float64": "fp64",
     "bool": "u8",
 } | {f"{sign}int{bits}": f"{sign or 'i'}{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+
+
+def line_pitch(length: int) -> int:
+    """The bytes of shared memory for a line of 16-bit elements, with room to shift it."""
+    return 2 * length + 16
 
 
 # Leaves. Anything else in a tree is a tuple, or a compile-time constant.

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from anylt.backends.triton.arguments import BARRIER_BYTES, Integer, Launch, Stored
+from anylt.backends.triton.arguments import HEADER_BYTES, MAX_STAGES, Integer, Launch, Stored, line_pitch
 from anylt.backends.triton.tiling import Tile, Tiling
 from anylt.device import Device
 from anylt.dtypes import HALVES
@@ -18,7 +18,6 @@ NARROW_TILES = (
 )
 WIDE_TILES = (Tile(128, 64, 64, 8), Tile(128, 128, 64, 8), Tile(128, 256, 64, 8))
 
-_MAX_STAGES = BARRIER_BYTES // 8
 #: Barriers and the compiler's own scratch, and the 1 KiB that the hardware keeps for each further block.
 _RESERVED_BYTES = 1024
 _PREFETCH_SHARE_OF_L2 = 1 / 6
@@ -33,6 +32,8 @@ class Routes(NamedTuple):
     stages: int
     #: The columns of the tile that a box of out holds.
     staged_columns: int
+    #: A thread's registers at launch, then when it loads, stores and multiplies.
+    registers: tuple[int, int, int, int]
 
 
 def can_fetch_lines(a: Stored) -> bool:
@@ -41,7 +42,7 @@ def can_fetch_lines(a: Stored) -> bool:
 
 def _lines_bytes(rows: int, columns: int, by_rows: bool) -> int:
     count, length = (rows, columns) if by_rows else (columns, rows)
-    return count * (2 * length + 16)
+    return count * line_pitch(length)
 
 
 def routes(a: Stored, out: Stored, tile: Tile, device: Device) -> Routes:
@@ -55,6 +56,7 @@ def routes(a: Stored, out: Stored, tile: Tile, device: Device) -> Routes:
     else:
         way = "lines" if out.operand.dtype in HALVES else "registers"
 
+    way = tile.x[0] or way
     room = device.shared_memory_bytes // tile.resident - _RESERVED_BYTES
     stage_bytes = 2 * tile.n * tile.k + (
         _lines_bytes(tile.m, tile.k, a.by_rows) if as_lines else 2 * tile.m * tile.k
@@ -67,7 +69,11 @@ def routes(a: Stored, out: Stored, tile: Tile, device: Device) -> Routes:
         room -= columns * column_bytes
     elif way == "lines":
         room -= _lines_bytes(tile.m, tile.n, out.by_rows)
-    return Routes(as_lines, way, min(room // stage_bytes, _MAX_STAGES), columns)
+    groups = tile.warps // 4 + 1 + (way == "lines")
+    at_launch = 512 // (groups * tile.resident) // 8 * 8
+    loading, storing = 64 if as_lines else 40, 56 * (way == "lines")
+    multiplying = min((at_launch * groups - loading - storing) // (tile.warps // 4) // 8 * 8, 256)
+    return Routes(as_lines, way, min(room // stage_bytes, MAX_STAGES), columns, (at_launch, loading, storing, multiplying))
 
 
 def launch(tiling: Tiling, device: Device) -> Launch:
@@ -76,8 +82,8 @@ def launch(tiling: Tiling, device: Device) -> Launch:
     way = routes(a, out, tile, device)
     stage_bytes = _lines_bytes(tile.m, tile.k, a.by_rows) if way.a_as_lines else 0
     out_bytes = _lines_bytes(tile.m, tile.n, out.by_rows) if way.out == "lines" else 0
-    prefetches = tile in NARROW_TILES and a.by_rows and not way.a_as_lines
-    prefetched = int(device.l2_bytes * _PREFETCH_SHARE_OF_L2) // (2 * tile.m * tiling.schedule.workers)
+    prefetches = tile.n <= 128 and tile.m <= 128 and not batch and a.by_rows and not way.a_as_lines
+    prefetched = int(tile.x[2] * 1e6) // (2 * tile.m * tiling.schedule.workers)
     sums_registers = tile.m * tile.n // (32 * tile.warps)
     input_registers = sum(
         2 if x.operand.column == 0 else tile.n // 4 if x.operand.row == 0 else sums_registers for x in inputs
@@ -99,10 +105,13 @@ def launch(tiling: Tiling, device: Device) -> Launch:
         "LINES_STAGE_BYTES": stage_bytes,
         "LINES_OUT_BYTES": out_bytes,
         # Loading the epilogue's inputs before the products hides their latency, if registers allow.
-        "INPUTS_FIRST": input_registers <= (32 if way.a_as_lines else 64),
+        "INPUTS_FIRST": input_registers <= min(way.registers[3] - sums_registers - 40 - 24 * way.a_as_lines, 64),
+        "LOADING_REGISTERS": way.registers[1],
+        "STORING_REGISTERS": way.registers[2],
+        "X": tile.x[1],
     }
-    options = {"num_warps": tile.warps, "maxnreg": 65536 // (32 * (tile.warps + 4) * tile.resident) // 8 * 8}
-    own_bytes = BARRIER_BYTES + way.stages * stage_bytes + out_bytes
+    options = {"num_warps": tile.warps, "maxnreg": way.registers[0]}
+    own_bytes = HEADER_BYTES + way.stages * stage_bytes + out_bytes
     # The kernel rounds its buffers' address down to 16 bytes.
     return Launch(
         "hopper", tiling.name("hopper"), arguments, tiling.schedule.workers, options, own_bytes + 16

@@ -29,7 +29,7 @@ class Point(NamedTuple):
     def algorithm(self) -> Algorithm:
         schedule = self.tiling.schedule
         knobs = {
-            "tile": str(self.tiling.tile),
+            "tile": str(self.tiling.tile) + f"w{self.tiling.tile.warps}r{self.tiling.tile.resident}s{self.tiling.tile.stages}" + ",".join(map(str, self.tiling.tile.x)),
             "transposed": self.transposed,
             "packed": "".join(sorted("ab"[packing.original.source] for packing in self.packings)) or "none",
             "shared_tiles": schedule.shared_tiles,
@@ -101,7 +101,7 @@ def _hopper_points(problem: Problem, a: Stored, b: Stored, device: Device) -> It
         oriented = _Oriented(problem, transposed, pack)
         for tile in _fitting(tiles, max(oriented.problem.m, 64), oriented.problem.n):
             if hopper.routes(oriented.stored[0], oriented.stored[-1], tile, device).stages >= 2:
-                yield from oriented.points("hopper", tile, device.compute_units)
+                yield from {p.tiling.schedule: p for r in range(tile.resident) for p in oriented.points("hopper", tile, device.compute_units * (r + 1))}.values()
 
 
 def _portable_points(

@@ -11,7 +11,7 @@ from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrie
 from triton.language import constexpr, tensor
 
 from anylt.backends.triton.arguments import Boxes, Matrices, Tiles
-from anylt.backends.triton.kernels import common, own_memory, shifted
+from anylt.backends.triton.kernels import common, lines, lines_in, lines_out, own_memory
 from anylt.backends.triton.kernels.compat import tma_load, tma_store
 from anylt.schedule import Schedule
 
@@ -45,12 +45,20 @@ def _advance(stage: tensor, phase: tensor, STAGES: constexpr) -> tuple[tensor, t
 
 
 @gluon.jit
-def _prefetch(a: Matrices, at: "tuple[tensor, ...]", elements: tensor, LINES: constexpr) -> None:
-    """Pull the start of each line into L2. That is safe, and useful, while the previous kernel still runs."""
-    lines = gl.arange(0, LINES, gl.BlockedLayout([1], [32], [gl.num_warps()], [0]))
-    amount = gl.where(lines < at[2], 2 * gl.minimum(at[3], elements) & -16, 0)
+def _free_stage_before(stage: tensor, STAGES: constexpr, wanted: tensor) -> None:
+    own_memory.arrive(gl.where(stage == 0, STAGES, stage) - 1, wanted)
+
+
+@gluon.jit
+def _prefetch(at: "tuple[tensor, ...]", elements: tensor, ROWS: constexpr) -> None:
+    """Pull the start of each row into L2. That is safe, and useful, while the previous kernel still runs."""
+    # A warp issues these one after another, so every warp takes some.
+    threads_a_row: constexpr = 32 * gl.num_warps() // ROWS
+    threads = gl.arange(0, 32 * gl.num_warps(), gl.BlockedLayout([1], [32], [gl.num_warps()], [0]))
+    rows = threads // threads_a_row
+    amount = gl.where((rows < at[2]) & (threads % threads_a_row == 0), 2 * gl.minimum(at[3], elements) & -16, 0)
     text: constexpr = "{ .reg .pred p; setp.gt.s32 p, $2, 0; @p cp.async.bulk.prefetch.L2.global [$1], $2; }"
-    own_memory.effect(text, "l,r", (at[0] + lines * at[1], amount))
+    own_memory.effect(text, "l,r", (at[0] + rows * at[1], amount))
 
 
 @gluon.jit
@@ -60,7 +68,6 @@ def _load(
     b_boxes: Boxes,
     tiles: Tiles,
     schedule: Schedule,
-    prefetch: tensor,
     rings: "tuple[tensor, ...]",
     BLOCK_M: constexpr,
     BLOCK_N: constexpr,
@@ -69,6 +76,7 @@ def _load(
     B_BY_ROWS: constexpr,
     LINES_STAGE_BYTES: constexpr,
     OWN_BYTES: constexpr,
+    X: constexpr,
 ) -> None:
     full, b_ring = rings[0], rings[1]
     worker = gl.program_id(0)
@@ -78,14 +86,11 @@ def _load(
         tile, first, last = common.piece(worker, turn, whole, begin, end, schedule)
         outer, inner, top, left = common.locate(tile, tiles, BLOCK_M, BLOCK_N)
         if turn == 0:
-            if prefetch is not False:
-                at = shifted.window(a, outer, inner, top, first * BLOCK_K, True)
-                _prefetch(a, at, gl.minimum(prefetch, (last - first) * BLOCK_K), BLOCK_M)
             common.await_previous_kernel(True)
         for step in range(first, last):
             k = step * BLOCK_K
             arrival = full.index(stage)
-            own_memory.await_free_stage(stage, phase)
+            own_memory.wait(stage, phase)
             mbarrier.expect(arrival, 2 * BLOCK_K * (BLOCK_N if LINES_STAGE_BYTES else BLOCK_M + BLOCK_N))
             tma_load(
                 b_boxes.map,
@@ -94,12 +99,13 @@ def _load(
                 b_ring.index(stage),
             )
             if LINES_STAGE_BYTES:
-                shifted.fetch(
+                lines_in.fetch(
                     own_memory.address(OWN_BYTES) + stage * LINES_STAGE_BYTES,
-                    shifted.window(a, outer, inner, top, k, A_BY_ROWS),
+                    lines.window(a, outer, inner, top, k, A_BY_ROWS),
                     BLOCK_M if A_BY_ROWS else BLOCK_K,
                     BLOCK_K if A_BY_ROWS else BLOCK_M,
                     A_BY_ROWS,
+                    X,
                 )
                 async_copy.mbarrier_arrive(arrival, increment_count=False)
             else:
@@ -127,10 +133,10 @@ def _multiply_boxes(
         mbarrier.wait(full.index(stage), phase)
         x, y = _as_matrix(a_ring.index(stage), A_BY_ROWS), _as_matrix(b_ring.index(stage), B_BY_ROWS)
         sums = hopper.warpgroup_mma_wait(1, deps=[hopper.warpgroup_mma(x, y, sums, is_async=True)])
-        own_memory.free_stage_before(stage, full.shape[0], step)
+        _free_stage_before(stage, full.shape[0], step)
         stage, phase = _advance(stage, phase, full.shape[0])
     sums = hopper.warpgroup_mma_wait(0, deps=[sums])
-    own_memory.free_stage_before(stage, full.shape[0], steps)
+    _free_stage_before(stage, full.shape[0], steps)
     return sums, stage, phase
 
 
@@ -160,7 +166,7 @@ def _multiply_lines(
         y = _as_matrix(b_ring.index(stage), B_BY_ROWS)
         # One half of the step is read into registers while the tensor cores work on the other.
         for part in gl.static_range(2):
-            x = shifted.read(
+            x = lines_in.read(
                 buffers + stage * STAGE_BYTES, at, rows, columns + part * half, length, A_BY_ROWS
             )
             running = hopper.warpgroup_mma(
@@ -168,10 +174,10 @@ def _multiply_lines(
             )
             sums = hopper.warpgroup_mma_wait(1, deps=[running])
             if part == 0:
-                own_memory.free_stage_before(stage, full.shape[0], step)
+                _free_stage_before(stage, full.shape[0], step)
         stage, phase = _advance(stage, phase, full.shape[0])
     sums = hopper.warpgroup_mma_wait(0, deps=[sums])
-    own_memory.free_stage_before(stage, full.shape[0], steps)
+    _free_stage_before(stage, full.shape[0], steps)
     return sums, stage, phase
 
 
@@ -205,6 +211,7 @@ def _compute(
     a: Matrices,
     out: Matrices,
     out_boxes: Boxes,
+    prefetch: tensor,
     inputs: "tuple[Matrices, ...]",
     alpha: tensor,
     beta: tensor,
@@ -227,18 +234,22 @@ def _compute(
     OWN_BYTES: constexpr,
     INPUTS_FIRST: constexpr,
 ) -> None:
-    layout: constexpr = _sums_layout(BLOCK_N, gl.num_warps())
+    # The assembler allows the widest instruction only if a thread starts with 154 registers: in 12 warps.
+    layout: constexpr = _sums_layout(min(BLOCK_N, 128) if LINES_OUT_BYTES else BLOCK_N, gl.num_warps())
     interleaved: constexpr = LINES_STAGE_BYTES > 0 and A_BY_ROWS
     held_rows = gl.arange(0, BLOCK_M, gl.SliceLayout(1, layout))[:, None]
-    rows = shifted.interleave(held_rows, interleaved)
+    rows = lines.interleave(held_rows, interleaved)
     columns = gl.arange(0, BLOCK_N, gl.SliceLayout(0, layout))[None, :]
     worker = gl.program_id(0)
     whole, turns, begin, end = common.assignment(worker, schedule)
-    stage, phase = worker * 0, worker * 0
+    stage, phase, out_phase = worker * 0, worker * 0, worker * 0 + 1
     for turn in range(turns):
         tile, first, last = common.piece(worker, turn, whole, begin, end, schedule)
         outer, inner, top, left = common.locate(tile, tiles, BLOCK_M, BLOCK_N)
         if turn == 0:
+            if prefetch is not False:
+                ahead = gl.minimum(prefetch, (last - first) * BLOCK_K)
+                _prefetch(lines.window(a, outer, inner, top, first * BLOCK_K, True), ahead, BLOCK_M)
             common.await_previous_kernel(True)
         if INPUTS_FIRST:
             values = common.load_inputs(inputs, outer, inner, top + rows, left + columns)
@@ -249,7 +260,7 @@ def _compute(
 
         sums = gl.zeros((BLOCK_M, BLOCK_N), gl.float32, layout)
         if LINES_STAGE_BYTES:
-            at = shifted.window(a, outer, inner, top, first * BLOCK_K, A_BY_ROWS)
+            at = lines.window(a, outer, inner, top, first * BLOCK_K, A_BY_ROWS)
             buffers = own_memory.address(OWN_BYTES)
             sums, stage, phase = _multiply_lines(
                 sums,
@@ -282,9 +293,10 @@ def _compute(
                     result.to(staging.dtype), out_boxes, staging, outer, inner, top, left, OUT_BY_ROWS
                 )
             elif LINES_OUT_BYTES:
-                shifted.write(
+                out_phase = lines_out.hand_over(
                     own_memory.address(LINES_OUT_BYTES),
-                    shifted.window(out, outer, inner, top, left, OUT_BY_ROWS),
+                    out_phase,
+                    lines.window(out, outer, inner, top, left, OUT_BY_ROWS),
                     result.to(out.pointer.dtype.element_ty),
                     held_rows,
                     columns,
@@ -296,7 +308,7 @@ def _compute(
     if out_boxes is not False:
         tma.store_wait(0)
     elif LINES_OUT_BYTES:
-        shifted.await_writes()
+        lines_out.finish(out_phase)
 
 
 @gluon.jit
@@ -326,6 +338,9 @@ def kernel(
     LINES_STAGE_BYTES: constexpr,
     LINES_OUT_BYTES: constexpr,
     INPUTS_FIRST: constexpr,
+    LOADING_REGISTERS: constexpr,
+    STORING_REGISTERS: constexpr,
+    X: constexpr,
 ) -> None:
     own_bytes: constexpr = STAGES * LINES_STAGE_BYTES + LINES_OUT_BYTES
     loading_warps: constexpr = 4 if LINES_STAGE_BYTES else 1
@@ -333,7 +348,10 @@ def kernel(
     for stage in gl.static_range(STAGES):
         # Each thread that fetches lines arrives once, beside the one that expects the boxes.
         mbarrier.init(full.index(stage), 1 + 32 * loading_warps if LINES_STAGE_BYTES else 1)
-    own_memory.init_stages(STAGES)
+        own_memory.init_barrier(stage, gl.num_warps())
+    if LINES_OUT_BYTES:
+        own_memory.init_barrier(own_memory.TILE_TAKEN, 4)
+        own_memory.init_barrier(own_memory.TILE_READY, gl.num_warps())
     if LINES_STAGE_BYTES:
         rings = (full, _allocate(b_boxes, STAGES))
     else:
@@ -341,16 +359,24 @@ def kernel(
     staging = _allocate(out_boxes, 1).index(0) if out_boxes is not False else False
     hopper.fence_async_shared()
 
+    # Each role's arguments are spelled out where they are passed: assigning them would unwrap the constants.
     # fmt: off
-    gl.warp_specialize(
-        [
-            (_compute, (a, out, out_boxes, inputs, alpha, beta, tiles, schedule, counters, slots, rings, staging,
+    if LINES_OUT_BYTES:
+        gl.warp_specialize([
+            (_compute, (a, out, out_boxes, prefetch, inputs, alpha, beta, tiles, schedule, counters, slots, rings, staging,
                         BLOCK_M, BLOCK_N, BLOCK_K, SLOTS_AT_ONCE, EPILOGUE, A_BY_ROWS, B_BY_ROWS, OUT_BY_ROWS,
                         LINES_STAGE_BYTES, LINES_OUT_BYTES, own_bytes, INPUTS_FIRST)),
-            (_load, (a, a_boxes, b_boxes, tiles, schedule, prefetch, rings,
-                     BLOCK_M, BLOCK_N, BLOCK_K, A_BY_ROWS, B_BY_ROWS, LINES_STAGE_BYTES, own_bytes)),
-        ],
-        [loading_warps],
-        [72 if LINES_STAGE_BYTES else 40],
-    )
+            (lines_out.drain, (out.row if OUT_BY_ROWS else out.column, BLOCK_M if OUT_BY_ROWS else BLOCK_N,
+                               BLOCK_N if OUT_BY_ROWS else BLOCK_M, LINES_STAGE_BYTES > 0 and A_BY_ROWS and OUT_BY_ROWS)),
+            (_load, (a, a_boxes, b_boxes, tiles, schedule, rings,
+                     BLOCK_M, BLOCK_N, BLOCK_K, A_BY_ROWS, B_BY_ROWS, LINES_STAGE_BYTES, own_bytes, X)),
+        ], [4, loading_warps], [STORING_REGISTERS, LOADING_REGISTERS])
+    else:
+        gl.warp_specialize([
+            (_compute, (a, out, out_boxes, prefetch, inputs, alpha, beta, tiles, schedule, counters, slots, rings, staging,
+                        BLOCK_M, BLOCK_N, BLOCK_K, SLOTS_AT_ONCE, EPILOGUE, A_BY_ROWS, B_BY_ROWS, OUT_BY_ROWS,
+                        LINES_STAGE_BYTES, LINES_OUT_BYTES, own_bytes, INPUTS_FIRST)),
+            (_load, (a, a_boxes, b_boxes, tiles, schedule, rings,
+                     BLOCK_M, BLOCK_N, BLOCK_K, A_BY_ROWS, B_BY_ROWS, LINES_STAGE_BYTES, own_bytes, X)),
+        ], [loading_warps], [LOADING_REGISTERS])
     # fmt: on

@@ -1,15 +1,19 @@
 """Shared memory past the compiler's own, reached through PTX, for what Gluon cannot express.
 
-From its end backwards: the barriers that free the stages, the buffer for out, the stages of a.
+From its end backwards: a header of barriers and one message, the buffer for out, the stages of a.
 """
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.language import constexpr, tensor
 
-from anylt.backends.triton.arguments import BARRIER_BYTES
+from anylt.backends.triton import arguments
 
-_BARRIER_BYTES = constexpr(BARRIER_BYTES)
+_HEADER_BYTES = constexpr(arguments.HEADER_BYTES)
+# The header in 8-byte words. The barriers that free the stages come first.
+TILE_TAKEN = constexpr(arguments.MAX_STAGES)
+TILE_READY = constexpr(arguments.MAX_STAGES + 1)
+MESSAGE = constexpr(arguments.MAX_STAGES + 2)
 
 
 @gluon.jit
@@ -19,38 +23,41 @@ def effect(TEXT: constexpr, CONSTRAINTS: constexpr, operands: "tuple[tensor, ...
 
 
 @gluon.jit
-def address(BYTES_BEFORE_BARRIERS: constexpr) -> tensor:
+def address(BYTES_BEFORE_HEADER: constexpr) -> tensor:
     text: constexpr = (
         "{ .reg .b32 n; mov.u32 n, %dynamic_smem_size; mov.u32 $0, global_smem; add.u32 $0, $0, n; }"
     )
     end = gl.inline_asm_elementwise(text, "=r", [], dtype=gl.int32, is_pure=True, pack=1)
-    return (end & -16) - (_BARRIER_BYTES + BYTES_BEFORE_BARRIERS)
-
-
-# Gluon's arrival is one thread's, behind a barrier of all its warps. Here each warp arrives by itself.
+    return (end & -16) - (_HEADER_BYTES + BYTES_BEFORE_HEADER)
 
 
 @gluon.jit
-def init_stages(STAGES: constexpr) -> None:
+def word(index: tensor) -> tensor:
+    return address(0) + 8 * index
+
+
+@gluon.jit
+def init_barrier(INDEX: constexpr, WARPS: constexpr) -> None:
     text: constexpr = (
-        "{ .reg .pred p; .reg .b32 t; mov.u32 t, %tid.x; setp.lt.u32 p, t, $2; mad.lo.u32 t, t, 8, $1; "
-        "@p mbarrier.init.shared::cta.b64 [t], $3; }"
+        "{ .reg .pred p; .reg .b32 t; mov.u32 t, %tid.x; setp.eq.u32 p, t, 0; "
+        "@p mbarrier.init.shared::cta.b64 [$1], $2; }"
     )
-    effect(text, "r,r,r", (address(0), gl.to_tensor(STAGES), gl.to_tensor(gl.num_warps())))
+    effect(text, "r,r", (word(INDEX), gl.to_tensor(WARPS)))
 
 
 @gluon.jit
-def free_stage_before(stage: tensor, STAGES: constexpr, wanted: tensor) -> None:
+def arrive(index: tensor, wanted: tensor) -> None:
+    """Each warp arrives by itself. Gluon's arrival is one thread's, behind a barrier of all its warps."""
     text: constexpr = (
-        "{ .reg .pred p; elect.sync _|p, -1; setp.ne.and.u32 p, $2, 0, p; "
+        "{ .reg .pred p; bar.warp.sync -1; elect.sync _|p, -1; setp.ne.and.u32 p, $2, 0, p; "
         "@p mbarrier.arrive.shared::cta.b64 _, [$1]; }"
     )
-    effect(text, "r,r", (address(0) + 8 * (gl.where(stage == 0, STAGES, stage) - 1), wanted))
+    effect(text, "r,r", (word(index), gl.to_tensor(wanted)))
 
 
 @gluon.jit
-def await_free_stage(stage: tensor, phase: tensor) -> None:
+def wait(index: tensor, phase: tensor) -> None:
     text: constexpr = (
         "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [$1], $2; @!p bra again; }"
     )
-    effect(text, "r,r", (address(0) + 8 * stage, phase))
+    effect(text, "r,r", (word(index), phase))
