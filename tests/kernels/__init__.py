@@ -1,0 +1,1 @@
+"""Our generated kernels: their schedules, their compiled code and their launches."""

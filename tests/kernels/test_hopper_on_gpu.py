@@ -1,0 +1,87 @@
+"""Every route of the Hopper kernel, on ragged sizes, between NaNs, with integers on which nothing rounds."""
+
+import math
+from functools import cache
+
+import pytest
+
+from anylt.backends.triton import backend, hopper
+from anylt.probe import capabilities
+from anylt.probe.live import device_at, resolve_location
+from kernels.hopper_routes import ROUTES
+from support.cases import Call
+from support.targets import Size
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.slow,
+    pytest.mark.on(library="torch", backend="triton"),
+    pytest.mark.size(Size.MEDIUM),
+]
+
+
+@pytest.fixture
+def device(target):
+    device = device_at(resolve_location(target.device))
+    if hopper.NEEDS - capabilities.features(device.arch):
+        pytest.skip(f"{device.arch} cannot run the Hopper kernel")
+    return device
+
+
+@pytest.fixture(autouse=True)
+def compile_only_what_runs(monkeypatch):
+    """A plan builds its own choice before it can be given another."""
+    load = backend.load_kernels
+
+    def load_lazily(launches, *others):
+        loaded = cache(lambda: load(launches, *others))
+        return [lambda *arguments, i=i: loaded()[i](*arguments) for i in range(len(launches))]
+
+    monkeypatch.setattr(backend, "load_kernels", load_lazily)
+
+
+def whole_and_most_shared(points):
+    ordered = sorted(points, key=lambda point: (point.tiling.schedule.shared, point.tiling.schedule.sharers))
+    assert not ordered[0].tiling.schedule.shared
+    assert ordered[-1].tiling.schedule.shared
+    return ordered[0], ordered[-1]
+
+
+def check_each(plans, call):
+    for plan in plans:
+        print(plan.algorithm, call.case.layouts)  # Shown if the test fails.
+        call.check_plan(plan)
+
+
+@pytest.mark.parametrize("route", ROUTES, ids=str)
+def test_every_offset_and_leading_dimension(target, device, route):
+    choices = range(8) if route.takes_any_alignment else [0]
+    for pad in choices:
+        # A plan for misaligned arrays keeps its route when they happen to be aligned.
+        case = route.case(offset=1, pad=pad)
+        plan = Call(target, case, whole=True).plan()
+        points = whole_and_most_shared(route.points(case, device))
+        plans = [plan.with_algorithm(point.algorithm()) for point in points]
+        for offset in choices:
+            check_each(plans, Call(target, route.case(offset=offset, pad=pad), whole=True, seed=offset))
+
+
+def tall_case(route, device):
+    """Nearly two waves of tiles, and deep enough for all workers to share the second."""
+    tile = route.points(route.case(), device)[0].tiling.tile
+    endless = route.points(route.case(m=(1 << 18) + 1), device)
+    workers = min(point.tiling.schedule.workers for point in endless)
+    tiles_in_a_row = math.ceil(route.n / tile.n) * math.prod(route.batch)
+    return route.case(m=(2 * workers - 3) // tiles_in_a_row * tile.m - 3, k=9 * tile.k + 13, offset=5, pad=3)
+
+
+@pytest.mark.parametrize("route", ROUTES, ids=str)
+def test_more_tiles_than_workers(target, device, route):
+    case = tall_case(route, device)
+    points = route.points(case, device)
+    schedules = [point.tiling.schedule for point in points]
+    assert any(schedule.whole_tiles > schedule.workers for schedule in schedules)
+    assert any(schedule.shared for schedule in schedules)
+    call = Call(target, case, whole=True)
+    plan = call.plan()
+    check_each([plan.with_algorithm(point.algorithm()) for point in points], call)
