@@ -34,6 +34,12 @@ def _bad_links(machine):
     (folder / "itself").symlink_to("itself")
 
 
+def _linked_from_elsewhere(machine):
+    link = machine.root / "libhipblaslt.so"
+    link.symlink_to(machine.hipblaslt("gfx90a").parents[1] / "libhipblaslt.so.1")
+    machine.set(ANYLT_HIPBLASLT_LIBRARY=link)
+
+
 def _cublaslt(content):
     return lambda machine: machine.library("cublaslt", content)
 
@@ -71,6 +77,7 @@ INSTALLS = {
         {"gfx942": "unknown", "gfx1300": "unknown", "sm_90": "no"},
     ),
     "no kernels": Install("hipblaslt", lambda machine: machine.hipblaslt(), {"gfx942": "no"}),
+    "linked from elsewhere": Install("hipblaslt", _linked_from_elsewhere, {"gfx90a": "yes", "gfx942": "no"}),
     "bad links": Install("hipblaslt", _bad_links, {"gfx90a": "yes", "gfx942": "no"}),
     "empty library": Install("hipblaslt", _with_library(b""), {"gfx942": "no", "gfx1300": "no"}),
     "library cut short": Install("hipblaslt", _with_library(shared_object()[:-8]), {"gfx942": "no"}),

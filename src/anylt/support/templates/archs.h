@@ -18,6 +18,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#if defined __STRICT_ANSI__ && !defined __cplusplus
+char *realpath(const char *, char *); /* -std=c99 hides it */
+#endif
+
 typedef enum { ANYLT_NO, ANYLT_YES, ANYLT_UNKNOWN } anylt_answer;
 
 /* The supported architectures when this file was generated, parted by semicolons. */
@@ -216,6 +220,14 @@ static inline int anylt_beside_(char *path, const char *library, const char *nam
     return anylt_join_(path, folder, name);
 }
 
+/* `name` beside the library, or else beside the file that it is a link to. */
+static inline int anylt_installed_with_(char *path, const char *library, const char *name) {
+    char target[ANYLT_PATH_BYTES_];
+    struct stat status;
+    return (anylt_beside_(path, library, name) && !stat(path, &status)) ||
+           anylt_beside_(path, realpath(library, target) ? target : library, name);
+}
+
 /* hipBLASLt has an index file of kernels for each architecture. */
 
 enum { ANYLT_SAW_IT_ = 1, ANYLT_SAW_OTHERS_ = 2, ANYLT_SAW_NO_NAMES_ = 4 };
@@ -251,7 +263,7 @@ static inline anylt_answer anylt_tensile_support_(const char *folder, const char
 
 static inline anylt_answer anylt_hiptensor_support_(const char *library, const char *arch) {
     char path[ANYLT_PATH_BYTES_], text[16384];
-    if (!anylt_beside_(path, library, @HIPTENSOR_LIST@) || !anylt_is_file_(path))
+    if (!anylt_installed_with_(path, library, @HIPTENSOR_LIST@) || !anylt_is_file_(path))
         return anylt_lists_(@HIPTENSOR_BEFORE_LISTS@, arch) ? ANYLT_YES : ANYLT_NO;
     FILE *file = fopen(path, "r");
     if (!file) return ANYLT_UNKNOWN;
@@ -315,7 +327,8 @@ static inline anylt_answer anylt_arch_support(const char *backend, const char *a
     if (!strcmp(backend, "hipblaslt")) {
         const char *chosen = getenv(@KERNELS_VARIABLE@);
         if (chosen && *chosen) return anylt_tensile_support_(chosen, name);
-        if (*library && anylt_beside_(kernels, library, "hipblaslt")) return anylt_tensile_support_(kernels, name);
+        if (*library && anylt_installed_with_(kernels, library, "hipblaslt"))
+            return anylt_tensile_support_(kernels, name);
     } else if (*library) {
         return found->hip ? anylt_hiptensor_support_(library, name) : anylt_cuda_code_support_(library, name);
     }
