@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from anylt.backends.triton.arguments import HEADER_BYTES, MAX_STAGES, Integer, Launch, Stored, line_pitch
+from anylt.backends.triton.arguments import HEADER_BYTES, MAX_STAGES, Launch, Stored, line_pitch
 from anylt.backends.triton.tiling import Tile, Tiling
 from anylt.device import Device
 from anylt.dtypes import HALVES
@@ -10,17 +10,11 @@ from anylt.dtypes import HALVES
 NEEDS = frozenset({"wgmma", "tma", "dependent_launch"})
 
 #: For products with a long side and a short one, which is made n: the instruction's m is always 64.
-NARROW_TILES = (
-    Tile(64, 16, 128, 4, 2),
-    Tile(64, 32, 128, 4, 2),
-    Tile(64, 64, 64, 4, 2),
-    Tile(64, 128, 64, 4, 2),
-)
+NARROW_TILES = (Tile(64, 16, 128, 4), Tile(64, 32, 128, 4), Tile(64, 64, 128, 4), Tile(64, 128, 64, 4))
 WIDE_TILES = (Tile(128, 64, 64, 8), Tile(128, 128, 64, 8), Tile(128, 256, 64, 8))
 
 #: Barriers and the compiler's own scratch, and the 1 KiB that the hardware keeps for each further block.
 _RESERVED_BYTES = 1024
-_PREFETCH_SHARE_OF_L2 = 1 / 6
 
 
 class Routes(NamedTuple):
@@ -82,21 +76,18 @@ def launch(tiling: Tiling, device: Device) -> Launch:
     way = routes(a, out, tile, device)
     stage_bytes = _lines_bytes(tile.m, tile.k, a.by_rows) if way.a_as_lines else 0
     out_bytes = _lines_bytes(tile.m, tile.n, out.by_rows) if way.out == "lines" else 0
-    prefetches = tile.n <= 128 and tile.m <= 128 and not batch and a.by_rows and not way.a_as_lines
-    prefetched = int(tile.x[2] * 1e6) // (2 * tile.m * tiling.schedule.workers)
     sums_registers = tile.m * tile.n // (32 * tile.warps)
     input_registers = sum(
         2 if x.operand.column == 0 else tile.n // 4 if x.operand.row == 0 else sums_registers for x in inputs
     )
     arguments = {
-        "a": a.matrices(False, vectorised=False) if way.a_as_lines or prefetches else None,
+        "a": a.matrices(False, vectorised=False) if way.a_as_lines else None,
         "a_boxes": None if way.a_as_lines else a.boxes(batch, tile.m, tile.k),
         "b_boxes": b.boxes(batch, tile.k, tile.n),
         "out": None
         if way.out == "boxes"
         else out.matrices(False, vectorised=way.out != "lines" and out.by_rows),
         "out_boxes": out.boxes(batch, tile.m, way.staged_columns) if way.out == "boxes" else None,
-        "prefetch": Integer(prefetched) if prefetches else None,
         **tiling.arguments(device),
         "STAGES": way.stages,
         "A_BY_ROWS": a.by_rows,
@@ -108,7 +99,6 @@ def launch(tiling: Tiling, device: Device) -> Launch:
         "INPUTS_FIRST": input_registers <= min(way.registers[3] - sums_registers - 40 - 24 * way.a_as_lines, 64),
         "LOADING_REGISTERS": way.registers[1],
         "STORING_REGISTERS": way.registers[2],
-        "X": tile.x[1],
     }
     options = {"num_warps": tile.warps, "maxnreg": way.registers[0]}
     own_bytes = HEADER_BYTES + way.stages * stage_bytes + out_bytes

@@ -50,18 +50,6 @@ def _free_stage_before(stage: tensor, STAGES: constexpr, wanted: tensor) -> None
 
 
 @gluon.jit
-def _prefetch(at: "tuple[tensor, ...]", elements: tensor, ROWS: constexpr) -> None:
-    """Pull the start of each row into L2. That is safe, and useful, while the previous kernel still runs."""
-    # A warp issues these one after another, so every warp takes some.
-    threads_a_row: constexpr = 32 * gl.num_warps() // ROWS
-    threads = gl.arange(0, 32 * gl.num_warps(), gl.BlockedLayout([1], [32], [gl.num_warps()], [0]))
-    rows = threads // threads_a_row
-    amount = gl.where((rows < at[2]) & (threads % threads_a_row == 0), 2 * gl.minimum(at[3], elements) & -16, 0)
-    text: constexpr = "{ .reg .pred p; setp.gt.s32 p, $2, 0; @p cp.async.bulk.prefetch.L2.global [$1], $2; }"
-    own_memory.effect(text, "l,r", (at[0] + rows * at[1], amount))
-
-
-@gluon.jit
 def _load(
     a: Matrices,
     a_boxes: Boxes,
@@ -76,7 +64,6 @@ def _load(
     B_BY_ROWS: constexpr,
     LINES_STAGE_BYTES: constexpr,
     OWN_BYTES: constexpr,
-    X: constexpr,
 ) -> None:
     full, b_ring = rings[0], rings[1]
     worker = gl.program_id(0)
@@ -105,7 +92,6 @@ def _load(
                     BLOCK_M if A_BY_ROWS else BLOCK_K,
                     BLOCK_K if A_BY_ROWS else BLOCK_M,
                     A_BY_ROWS,
-                    X,
                 )
                 async_copy.mbarrier_arrive(arrival, increment_count=False)
             else:
@@ -141,6 +127,19 @@ def _multiply_boxes(
 
 
 @gluon.jit
+def _start_half(
+    sums: tensor, buffer: tensor, at: "tuple[tensor, ...]", y: tensor, HALF: constexpr, A_BY_ROWS: constexpr
+) -> tensor:
+    """Start the first or second half of a step, with a in registers."""
+    depth: constexpr = y.shape[0] // 2
+    layout: constexpr = gl.DotOperandLayout(0, sums.type.layout, 2)
+    rows = gl.arange(0, sums.shape[0], gl.SliceLayout(1, layout))[:, None]
+    columns = gl.arange(HALF * depth, (HALF + 1) * depth, gl.SliceLayout(0, layout))[None, :]
+    x = lines_in.read(buffer, at, rows, columns, y.shape[0] if A_BY_ROWS else sums.shape[0], A_BY_ROWS)
+    return hopper.warpgroup_mma(x.to(y.dtype, bitcast=True), y.slice(HALF * depth, depth), sums, is_async=True)
+
+
+@gluon.jit
 def _multiply_lines(
     sums: tensor,
     steps: tensor,
@@ -155,29 +154,27 @@ def _multiply_lines(
     STAGE_BYTES: constexpr,
 ) -> tuple[tensor, tensor, tensor]:
     full, b_ring = rings
-    layout: constexpr = gl.DotOperandLayout(0, sums.type.layout, 2)
-    rows = gl.arange(0, sums.shape[0], gl.SliceLayout(1, layout))[:, None]
-    half: constexpr = BLOCK_K // 2
-    columns = gl.arange(0, half, gl.SliceLayout(0, layout))[None, :]
-    length: constexpr = BLOCK_K if A_BY_ROWS else sums.shape[0]
+    # A last step that is at least half padding is cut short, unless it is the only one.
+    ends_early = (steps > 1) & ((at[3] if A_BY_ROWS else at[2]) <= steps * BLOCK_K - BLOCK_K // 2)
+    steps -= ends_early.to(gl.int32)
     gl.assume(steps > 0)
     for step in range(steps):
         mbarrier.wait(full.index(stage), phase)
-        y = _as_matrix(b_ring.index(stage), B_BY_ROWS)
-        # One half of the step is read into registers while the tensor cores work on the other.
-        for part in gl.static_range(2):
-            x = lines_in.read(
-                buffers + stage * STAGE_BYTES, at, rows, columns + part * half, length, A_BY_ROWS
-            )
-            running = hopper.warpgroup_mma(
-                x.to(y.dtype, bitcast=True), y.slice(part * half, half), sums, is_async=True
-            )
-            sums = hopper.warpgroup_mma_wait(1, deps=[running])
-            if part == 0:
-                _free_stage_before(stage, full.shape[0], step)
+        buffer, y = buffers + stage * STAGE_BYTES, _as_matrix(b_ring.index(stage), B_BY_ROWS)
+        # One half is read into registers while the tensor cores work on the other.
+        sums = hopper.warpgroup_mma_wait(1, deps=[_start_half(sums, buffer, at, y, 0, A_BY_ROWS)])
+        _free_stage_before(stage, full.shape[0], step)
+        sums = hopper.warpgroup_mma_wait(1, deps=[_start_half(sums, buffer, at, y, 1, A_BY_ROWS)])
         stage, phase = _advance(stage, phase, full.shape[0])
     sums = hopper.warpgroup_mma_wait(0, deps=[sums])
     _free_stage_before(stage, full.shape[0], steps)
+    if ends_early:
+        mbarrier.wait(full.index(stage), phase)
+        last = _as_matrix(b_ring.index(stage), B_BY_ROWS)
+        running = _start_half(sums, buffers + stage * STAGE_BYTES, at, last, 0, A_BY_ROWS)
+        sums = hopper.warpgroup_mma_wait(0, deps=[running])
+        own_memory.arrive(stage, 1)
+        stage, phase = _advance(stage, phase, full.shape[0])
     return sums, stage, phase
 
 
@@ -211,7 +208,6 @@ def _compute(
     a: Matrices,
     out: Matrices,
     out_boxes: Boxes,
-    prefetch: tensor,
     inputs: "tuple[Matrices, ...]",
     alpha: tensor,
     beta: tensor,
@@ -247,9 +243,6 @@ def _compute(
         tile, first, last = common.piece(worker, turn, whole, begin, end, schedule)
         outer, inner, top, left = common.locate(tile, tiles, BLOCK_M, BLOCK_N)
         if turn == 0:
-            if prefetch is not False:
-                ahead = gl.minimum(prefetch, (last - first) * BLOCK_K)
-                _prefetch(lines.window(a, outer, inner, top, first * BLOCK_K, True), ahead, BLOCK_M)
             common.await_previous_kernel(True)
         if INPUTS_FIRST:
             values = common.load_inputs(inputs, outer, inner, top + rows, left + columns)
@@ -318,7 +311,6 @@ def kernel(
     b_boxes: Boxes,
     out: Matrices,
     out_boxes: Boxes,
-    prefetch: tensor,
     inputs: "tuple[Matrices, ...]",
     alpha: tensor,
     beta: tensor,
@@ -340,7 +332,6 @@ def kernel(
     INPUTS_FIRST: constexpr,
     LOADING_REGISTERS: constexpr,
     STORING_REGISTERS: constexpr,
-    X: constexpr,
 ) -> None:
     own_bytes: constexpr = STAGES * LINES_STAGE_BYTES + LINES_OUT_BYTES
     loading_warps: constexpr = 4 if LINES_STAGE_BYTES else 1
@@ -363,20 +354,20 @@ def kernel(
     # fmt: off
     if LINES_OUT_BYTES:
         gl.warp_specialize([
-            (_compute, (a, out, out_boxes, prefetch, inputs, alpha, beta, tiles, schedule, counters, slots, rings, staging,
+            (_compute, (a, out, out_boxes, inputs, alpha, beta, tiles, schedule, counters, slots, rings, staging,
                         BLOCK_M, BLOCK_N, BLOCK_K, SLOTS_AT_ONCE, EPILOGUE, A_BY_ROWS, B_BY_ROWS, OUT_BY_ROWS,
                         LINES_STAGE_BYTES, LINES_OUT_BYTES, own_bytes, INPUTS_FIRST)),
             (lines_out.drain, (out.row if OUT_BY_ROWS else out.column, BLOCK_M if OUT_BY_ROWS else BLOCK_N,
                                BLOCK_N if OUT_BY_ROWS else BLOCK_M, LINES_STAGE_BYTES > 0 and A_BY_ROWS and OUT_BY_ROWS)),
             (_load, (a, a_boxes, b_boxes, tiles, schedule, rings,
-                     BLOCK_M, BLOCK_N, BLOCK_K, A_BY_ROWS, B_BY_ROWS, LINES_STAGE_BYTES, own_bytes, X)),
+                     BLOCK_M, BLOCK_N, BLOCK_K, A_BY_ROWS, B_BY_ROWS, LINES_STAGE_BYTES, own_bytes)),
         ], [4, loading_warps], [STORING_REGISTERS, LOADING_REGISTERS])
     else:
         gl.warp_specialize([
-            (_compute, (a, out, out_boxes, prefetch, inputs, alpha, beta, tiles, schedule, counters, slots, rings, staging,
+            (_compute, (a, out, out_boxes, inputs, alpha, beta, tiles, schedule, counters, slots, rings, staging,
                         BLOCK_M, BLOCK_N, BLOCK_K, SLOTS_AT_ONCE, EPILOGUE, A_BY_ROWS, B_BY_ROWS, OUT_BY_ROWS,
                         LINES_STAGE_BYTES, LINES_OUT_BYTES, own_bytes, INPUTS_FIRST)),
             (_load, (a, a_boxes, b_boxes, tiles, schedule, rings,
-                     BLOCK_M, BLOCK_N, BLOCK_K, A_BY_ROWS, B_BY_ROWS, LINES_STAGE_BYTES, own_bytes, X)),
+                     BLOCK_M, BLOCK_N, BLOCK_K, A_BY_ROWS, B_BY_ROWS, LINES_STAGE_BYTES, own_bytes)),
         ], [loading_warps], [LOADING_REGISTERS])
     # fmt: on
