@@ -1,8 +1,63 @@
-"""The time model."""
+"""What every backend's estimate is made of: a device's rates, and the price of a pass over memory.
+
+Estimates are fitted to measurements on Hopper and scale with a device's own numbers. They decide only between
+candidates, so they are never measured at run time: the same call always makes the same choice.
+"""
+
+from typing import NamedTuple
+
+from anylt.device import Device
 
 #: The estimate of a candidate that serves only when no other can.
 LAST_RESORT = float("inf")
 
+_PASS_LAUNCH_SECONDS = 2e-6
+#: Of the memory's peak, what a long read gets.
+_ACHIEVABLE_BANDWIDTH = 0.92
+#: Under matrix work, clocks fall to about this share of their boost.
+_SUSTAINED_CLOCK = 0.77
+#: Operations on 16-bit floats a cycle in one compute unit, for the first of these features that it has.
+_MATRIX_OPERATIONS = {"tensor_memory": 8192, "wgmma": 4096, "matrix_cores": 2048}
+_VECTOR_OPERATIONS = 256
 
-def copy_seconds(nbytes, copies, device):
-    return copies * 2e-6 + nbytes / 1e12
+
+class Rates(NamedTuple):
+    units: int
+    #: Bytes a second.
+    memory: float
+    #: Operations a second in one compute unit: on matrix units with 16-bit floats, and plain float32.
+    matrix: float
+    vector: float
+
+    @classmethod
+    def of(cls, device: Device, features: frozenset[str] = frozenset()) -> "Rates":
+        # A device that does not tell its numbers is taken for a middling one.
+        clock, bandwidth = device.clock_hz or 1.5e9, device.bandwidth or 1e12
+        matrix = next((n for name, n in _MATRIX_OPERATIONS.items() if name in features), _VECTOR_OPERATIONS)
+        return cls(
+            device.compute_units or 64,
+            bandwidth * _ACHIEVABLE_BANDWIDTH,
+            matrix * clock * _SUSTAINED_CLOCK,
+            _VECTOR_OPERATIONS * clock * _SUSTAINED_CLOCK,
+        )
+
+    def arithmetic(self, dtype: str) -> float:
+        """A compute unit's operations a second; a complex multiply-add counts as two, like a real one."""
+        match dtype:
+            case "float16" | "bfloat16" | "int8":
+                return self.matrix
+            case "complex64" | "complex128" | "int64" | "uint64":
+                return self.vector / 4
+            case _:
+                return self.vector
+
+
+def overlapped(first: float, second: float, sharpness: float) -> float:
+    """Two things at once take longer than either, most of all when they are equally long."""
+    longer, shorter = (first, second) if first > second else (second, first)
+    return float(longer * (1 + (shorter / longer) ** sharpness) ** (1 / sharpness)) if longer else 0.0
+
+
+def copy_seconds(nbytes: int, passes: int, device: Device) -> float:
+    """Reading and writing `nbytes` in all, in this many launches."""
+    return passes and passes * _PASS_LAUNCH_SECONDS + 2 * nbytes / Rates.of(device).memory

@@ -12,18 +12,16 @@ class Ops(Protocol):
     """The primitives, beside + - * /."""
 
     def exp(self, x: Any) -> Any: ...
-    def erf(self, x: Any) -> Any: ...
     def tanh(self, x: Any) -> Any: ...
+    def normal_cdf(self, x: Any) -> Any:
+        """(1 + erf(x / sqrt(2))) / 2."""
+
     def relu(self, x: Any) -> Any:
         """max(x, 0), keeping NaN."""
 
 
 def _sigmoid(ops: Ops, x: Any) -> Any:
     return 1.0 / (ops.exp(x * -1.0) + 1.0)
-
-
-def _gelu(ops: Ops, x: Any) -> Any:
-    return x * (ops.erf(x * math.sqrt(0.5)) * 0.5 + 0.5)
 
 
 def _gelu_tanh(ops: Ops, x: Any) -> Any:
@@ -34,7 +32,7 @@ def _gelu_tanh(ops: Ops, x: Any) -> Any:
 
 ACTIVATIONS: dict[str, Callable[[Ops, Any], Any]] = {
     "relu": lambda ops, x: ops.relu(x),
-    "gelu": _gelu,
+    "gelu": lambda ops, x: x * ops.normal_cdf(x),
     "gelu_tanh": _gelu_tanh,
     "silu": lambda ops, x: x / (ops.exp(x * -1.0) + 1.0),
     "sigmoid": _sigmoid,

@@ -1,6 +1,7 @@
 """What anylt needs from an array library."""
 
 import contextlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
@@ -102,6 +103,9 @@ class Library(ABC):
 
     @abstractmethod
     def exp(self, x: Any) -> Any: ...
+
+    def normal_cdf(self, x: Any) -> Any:
+        return self.erf(x * math.sqrt(0.5)) * 0.5 + 0.5
 
     @abstractmethod
     def erf(self, x: Any) -> Any: ...

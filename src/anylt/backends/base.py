@@ -75,6 +75,8 @@ class Offer(NamedTuple):
     seconds: float
     #: Lists the candidates, best first, and the rejections. This may load the backend's library.
     candidates: Callable[[], Sequence[Candidate | Rejection]]
+    #: Called once a plan is made, whichever backend won: starts background work for the calls that may follow.
+    prepare: Callable[[], None] = lambda: None
 
 
 class Backend(ABC):

@@ -76,10 +76,14 @@ class Selection:
                     reasons.append(f"{verdict.subject}: {verdict.reason}")
                 continue
             try:
-                return Choice(verdict, verdict.build())
+                choice = Choice(verdict, verdict.build())
             except Unsupported as error:
                 self._unbuildable[str(verdict.algorithm)] = str(error)
                 reasons.append(f"{verdict.algorithm}: {error}")
+            else:
+                for _, offer in self._offers:
+                    offer.prepare()
+                return choice
         raise Unsupported(self._refusal("; ".join(reasons[:4])))
 
     def _refusal(self, reason: str) -> str:

@@ -1,5 +1,6 @@
 """Offers our kernels to the planner, and builds the launcher of the one that it picks."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,8 @@ from anylt.runtime.base import GPU_RUNTIMES, gpu_at
 
 _KERNEL_BATCH_MODES = 2
 #: Token counts whose kernels are compiled in the background once a weight has been seen.
-_LIKELY_ROWS = (8, 32, 64, 128, 256, 512, 1024, 2048, 8192)
+_LIKELY_ROWS = (8, 32, 64, 128, 8192, 256, 512, 1024, 2048)
+_SMALLEST_WEIGHT = 1 << 15
 
 
 def load_kernels(launches: list[Launch], device: Device) -> list[KernelCall]:
@@ -67,14 +69,28 @@ class _Options:
     def _rank(self, problem: Problem) -> tuple[list[tuple[float, space.Point]], list[Rejection]]:
         points, rejections = space.points(problem, self.device, self.features)
         staging = cost.copy_seconds(self.staging.nbytes, len(self.staging.copies), self.device)
-        timed = [
-            (staging + self.loop.launches * estimate.seconds(p, self.device, self.features), p)
-            for p in points
-        ]
+        rates = cost.Rates.of(self.device, self.features)
+        timed = [(staging + self.loop.launches * estimate.seconds(p, rates), p) for p in points]
         return sorted(timed, key=lambda entry: entry[0]), rejections
 
     def best(self, ranked: list[tuple[float, space.Point]]) -> tuple[float, space.Point]:
         return next(entry for entry in ranked if entry[1].tiling.workspace_bytes <= self.workspace_limit)
+
+    def prepare_other_rows(self) -> None:
+        """If b looks like a weight, start compiling what other token counts will need."""
+        problem = self.problem
+        if problem.batch or problem.a.dtype not in dtypes.HALVES or problem.n * problem.k < _SMALLEST_WEIGHT:
+            return
+        a, b, *inputs, out = problem.operands
+        if a.column == out.column == 1 and a.row in (0, problem.k) and out.row in (0, problem.n):
+            dense = (a._replace(row=problem.k), b, *inputs, out._replace(row=problem.n))
+            weight = problem._replace(m=0, operands=dense)
+            COMPILER.prepare((weight, self.device), partial(self._variants_for, weight), self.device.arch)
+
+    def _variants_for(self, weight: Problem) -> Iterator[str]:
+        for rows in _LIKELY_ROWS:
+            _, point = self._rank(weight._replace(m=rows))[0][0]
+            yield from (launch.variant() for launch in point.launches(self.device, self.features))
 
     def candidates(self) -> list[Candidate | Rejection]:
         return [*(self._candidate(*entry) for entry in self.ranked), *self.rejections]
@@ -101,17 +117,14 @@ class Triton(Backend):
             raise BackendNotFound("Triton 3.6 or newer is not installed; run `pip install triton`")
         if device.location.runtime not in GPU_RUNTIMES:
             raise Unsupported("it needs a GPU")
-        features = capabilities.features(device.arch)
-        if "compiles" not in features:
-            raise Unsupported(f"the installed Triton cannot compile for {device.arch}")
-        if request.epilogue_dtype in dtypes.COMPLEXES or any(
-            s.dtype in dtypes.COMPLEXES for s in request.specs
-        ):
+        if not (support := capabilities.capabilities(device.arch).support):
+            raise Unsupported(support.reason)
+        if request.epilogue_dtype in dtypes.COMPLEXES:
             raise Unsupported("it has no complex kernels")
         if 0 in request.out.shape:
             return empty_offer(self.name)
-        options = _Options(request, device, features, workspace_limit)
-        return Offer(options.best(options.ranked)[0], options.candidates)
+        options = _Options(request, device, capabilities.device_features(device), workspace_limit)
+        return Offer(options.best(options.ranked)[0], options.candidates, options.prepare_other_rows)
 
 
 BACKENDS = {"triton": Triton()}

@@ -12,8 +12,8 @@ import queue
 import subprocess
 import sys
 import threading
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Callable, Hashable, Iterable
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +22,8 @@ from anylt.errors import Unsupported
 from anylt.probe.capabilities import compiler_version, wave_size
 
 _TIME_LIMIT_SECONDS = 300
+#: A program that has seen this many weights has long since met every variant.
+_MAX_SUBJECTS = 1024
 _PACKAGE = Path(__file__).parents[2]
 _SOURCES = ("backends/triton/kernels/*.py", "backends/triton/arguments.py", "epilogue.py", "schedule.py")
 
@@ -76,9 +78,8 @@ class _Compiler:
     def __init__(self) -> None:
         self._binaries: dict[tuple[str, str], Binary] = {}
         self._locks: dict[tuple[str, str], threading.Lock] = {}
-        self._requested: set[tuple[str, str]] = set()
-        self._backlog: queue.SimpleQueue[tuple[str, str]] = queue.SimpleQueue()
-        self._idle_threads = threading.Semaphore(max(1, min(4, (os.cpu_count() or 1) // 4)))
+        self._prepared: set[Hashable] = set()
+        self._backlog: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
 
     def binary(self, variant: str, arch: str, background: bool = False) -> Binary:
         """Waits for this variant alone, and compiles it once however many threads ask."""
@@ -100,18 +101,24 @@ class _Compiler:
                 threading.Thread(target=self._try, args=(variant, arch, False), daemon=True).start()
         return [self.binary(variant, arch) for variant in reversed(variants)][::-1]
 
-    def prepare(self, variants: Iterable[str], arch: str) -> None:
-        """Compile in the background what later calls are likely to need."""
-        for job in [(variant, arch) for variant in variants]:
-            if job not in self._requested:
-                self._requested.add(job)
-                self._backlog.put(job)
-                if self._idle_threads.acquire(blocking=False):
-                    threading.Thread(target=self._work, name="anylt-compiler", daemon=True).start()
+    def prepare(self, subject: Hashable, variants: Callable[[], Iterable[str]], arch: str) -> None:
+        """Once for each subject: list and compile, in the background, what later calls are likely to need."""
+
+        def queue_each() -> None:
+            for variant in dict.fromkeys(variants()):
+                self._backlog.put(partial(self._try, variant, arch, True))
+
+        if subject in self._prepared or len(self._prepared) >= _MAX_SUBJECTS:
+            return
+        if not self._prepared:
+            for _ in range(max(1, min(4, (os.cpu_count() or 1) // 4))):
+                threading.Thread(target=self._work, name="anylt-compiler", daemon=True).start()
+        self._prepared.add(subject)
+        self._backlog.put(queue_each)
 
     def _work(self) -> None:
         while True:
-            self._try(*self._backlog.get(), True)
+            self._backlog.get()()
 
     def _try(self, variant: str, arch: str, background: bool) -> None:
         # A call that needs this variant will meet the failure itself.

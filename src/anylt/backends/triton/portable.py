@@ -50,5 +50,5 @@ def launch(tiling: Tiling, device: Device, features: frozenset[str], mapped: boo
         "DOT": uses_dot(a.operand.dtype, problem.sum_dtype, features),
         "SHARES": tiling.schedule.shared > 0,
     }
-    options = {"num_warps": tile.warps, "num_stages": min(tile.stages, device.shared_memory_bytes // stage_bytes)}
+    options = {"num_warps": tile.warps, "num_stages": min(_STAGES, device.shared_memory_bytes // stage_bytes)}
     return Launch("portable", tiling.name("portable"), arguments, tiling.schedule.workers, options)

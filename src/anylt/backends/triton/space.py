@@ -25,23 +25,26 @@ class Point(NamedTuple):
     packings: tuple[Packing, ...]
     #: The kernel computes out.T = b.T @ a.T.
     transposed: bool
+    routes: hopper.Routes | None = None
 
     def algorithm(self) -> Algorithm:
         schedule = self.tiling.schedule
         knobs = {
-            "tile": str(self.tiling.tile) + f"w{self.tiling.tile.warps}r{self.tiling.tile.resident}s{self.tiling.tile.stages}" + ",".join(map(str, self.tiling.tile.x)),
+            "tile": str(self.tiling.tile),
             "transposed": self.transposed,
             "packed": "".join(sorted("ab"[packing.original.source] for packing in self.packings)) or "none",
             "shared_tiles": schedule.shared_tiles,
             "workers": schedule.workers,
             "sharers": schedule.sharers if schedule.shared else 0,
         }
+        if self.routes:
+            knobs |= {"load": self.routes.a, "store": self.routes.out}
         return Algorithm("triton", self.kernel, tuple(knobs.items()))
 
     def launches(self, device: Device, features: frozenset[str]) -> list[Launch]:
         packs = [packing.launch("dependent_launch" in features) for packing in self.packings]
-        if self.kernel == "hopper":
-            return [*packs, hopper.launch(self.tiling, device)]
+        if self.routes:
+            return [*packs, hopper.launch(self.tiling, self.routes, device)]
         return [*packs, portable.launch(self.tiling, device, features, self.kernel == "portable_tma")]
 
 
@@ -77,11 +80,13 @@ class _Oriented:
         self.problem = problem.transposed() if transposed else problem
         self.stored, self.transposed = tuple(stored), transposed
 
-    def points(self, kernel: str, tile: Tile, capacity: int) -> Iterator[Point]:
+    def points(
+        self, kernel: str, tile: Tile, capacity: int, routes: hopper.Routes | None = None
+    ) -> Iterator[Point]:
         for schedule in schedules(self.problem, tile, capacity):
             tiling = Tiling(self.problem, self.stored, tile, schedule, self.packed_bytes)
             if kernel == "portable" or not tiling.wide:
-                yield Point(kernel, tiling, self.packings, self.transposed)
+                yield Point(kernel, tiling, self.packings, self.transposed, routes)
 
 
 def _fitting(tiles: tuple[Tile, ...], m: int, n: int) -> list[Tile]:
@@ -91,17 +96,21 @@ def _fitting(tiles: tuple[Tile, ...], m: int, n: int) -> list[Tile]:
 
 def _hopper_points(problem: Problem, a: Stored, b: Stored, device: Device) -> Iterator[Point]:
     unmapped = (not a.is_mappable, not b.is_mappable)
-    ways = [(problem.n > problem.m, unmapped, hopper.NARROW_TILES), (False, unmapped, hopper.WIDE_TILES)]
+    turned = problem.n > problem.m
+    ways = [
+        (turned, unmapped, hopper.NARROW_TILES),
+        (turned and problem.m <= 128, unmapped, hopper.WIDE_TILES),
+    ]
     # The kernel's left operand needs no copy at any alignment.
-    if unmapped[0] and hopper.can_fetch_lines(a):
+    if unmapped[0] and a.has_contiguous_lines:
         ways.append((False, (False, unmapped[1]), hopper.NARROW_TILES + hopper.WIDE_TILES))
-    if unmapped[1] and hopper.can_fetch_lines(b):
+    if unmapped[1] and b.has_contiguous_lines:
         ways.append((True, (unmapped[0], False), hopper.NARROW_TILES + hopper.WIDE_TILES))
     for transposed, pack, tiles in ways:
         oriented = _Oriented(problem, transposed, pack)
         for tile in _fitting(tiles, max(oriented.problem.m, 64), oriented.problem.n):
-            if hopper.routes(oriented.stored[0], oriented.stored[-1], tile, device).stages >= 2:
-                yield from {p.tiling.schedule: p for r in range(tile.resident) for p in oriented.points("hopper", tile, device.compute_units * (r + 1))}.values()
+            for routes in hopper.routes(oriented.stored[0], oriented.stored[-1], tile, device):
+                yield from oriented.points("hopper", tile, device.compute_units, routes)
 
 
 def _portable_points(

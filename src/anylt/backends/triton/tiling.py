@@ -37,8 +37,6 @@ class Tile(NamedTuple):
     warps: int
     #: How many blocks must fit on a compute unit together.
     resident: int = 1
-    x: tuple = ("", 0, 8)
-    stages: int = 3
 
     def __str__(self) -> str:
         return f"{self.m}x{self.n}x{self.k}"

@@ -136,7 +136,9 @@ def _start_half(
     rows = gl.arange(0, sums.shape[0], gl.SliceLayout(1, layout))[:, None]
     columns = gl.arange(HALF * depth, (HALF + 1) * depth, gl.SliceLayout(0, layout))[None, :]
     x = lines_in.read(buffer, at, rows, columns, y.shape[0] if A_BY_ROWS else sums.shape[0], A_BY_ROWS)
-    return hopper.warpgroup_mma(x.to(y.dtype, bitcast=True), y.slice(HALF * depth, depth), sums, is_async=True)
+    return hopper.warpgroup_mma(
+        x.to(y.dtype, bitcast=True), y.slice(HALF * depth, depth), sums, is_async=True
+    )
 
 
 @gluon.jit
