@@ -1,6 +1,7 @@
 """Adapters for array libraries. None is imported before its first array arrives."""
 
 import importlib
+import sys
 from typing import Any
 
 from anylt.arrays.base import Library
@@ -16,6 +17,14 @@ LIBRARY_OF_TYPE: dict[type, Library] = {}
 def library_named(name: str) -> Library:
     library: Library = importlib.import_module(f"anylt.arrays.{name}_arrays").LIBRARY
     return library
+
+
+def current_streams(ordinal: int) -> list[int]:
+    """The calling thread's stream on a GPU, in each array library that is imported and has started on it."""
+    streams = (
+        library_named(name).stream_if_started(ordinal) for name in _ADAPTERS.values() if name in sys.modules
+    )
+    return [stream for stream in streams if stream is not None]
 
 
 def library_of(array: Any, argument: str) -> Library:

@@ -23,6 +23,10 @@ class Library(ABC):
     #: Tells the library that these arrays were written behind its back.
     mark_written: Callable[[tuple[Any, ...]], object] | None = None
 
+    def stream_if_started(self, ordinal: int) -> int | None:
+        """`stream`, for a caller that holds no array; None if the library is not using GPUs."""
+        return None
+
     # Describing arrays
 
     @abstractmethod

@@ -28,6 +28,9 @@ class Cupy(NumpyLike):
         self.address = attrgetter("data.ptr")
         self.stream = lambda ordinal: _current_stream(ordinal).ptr
 
+    def stream_if_started(self, ordinal: int) -> int | None:
+        return self.stream(ordinal)
+
     def check_type(self, kind: type, argument: str) -> None:
         """CuPy's subclasses are plain memory."""
 

@@ -36,6 +36,9 @@ class Torch(Library):
         if hasattr(torch._C, "_cuda_getCurrentRawStream"):
             self.stream = torch._C._cuda_getCurrentRawStream
 
+    def stream_if_started(self, ordinal: int) -> int | None:
+        return self.stream(ordinal) if torch.cuda.is_initialized() else None
+
     def check_type(self, kind: Any, argument: str) -> None:
         if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             raise Unsupported(

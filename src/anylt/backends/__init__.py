@@ -8,6 +8,7 @@ from anylt.backends.base import Backend
 _MODULES = {
     "triton": "anylt.backends.triton.backend",
     "cublaslt": "anylt.backends.blaslt.backend",
+    "hipblaslt": "anylt.backends.blaslt.backend",
     "native": "anylt.backends.native.backend",
 }
 NAMES = tuple(_MODULES)

@@ -60,6 +60,8 @@ class Candidate(NamedTuple):
     copies: tuple[Copy, ...] = ()
     #: Whether `out` may be the very memory of an epilogue input.
     in_place: bool = False
+    #: Its launcher may raise Unsupported before it writes anything. Another backend then serves that call.
+    may_decline: bool = False
 
 
 class Rejection(NamedTuple):

@@ -1,7 +1,8 @@
 """Collects the backends' offers for one request, and picks the fastest candidate that can be built."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any, NamedTuple
 
 from anylt import backends
 from anylt.backends.base import Candidate, Launcher, Offer, Rejection
@@ -69,22 +70,42 @@ class Selection:
         return candidate
 
     def choose(self) -> Choice:
+        return self._first_built(self.verdicts())
+
+    def _first_built(self, verdicts: Iterable[Candidate | Rejection]) -> Choice:
         reasons = []
-        for verdict in self.verdicts():
+        for verdict in verdicts:
             if isinstance(verdict, Rejection):
                 if verdict not in self._declined:
                     reasons.append(f"{verdict.subject}: {verdict.reason}")
                 continue
             try:
-                choice = Choice(verdict, verdict.build())
+                launch = verdict.build()
             except Unsupported as error:
                 self._unbuildable[str(verdict.algorithm)] = str(error)
                 reasons.append(f"{verdict.algorithm}: {error}")
             else:
                 for _, offer in self._offers:
                     offer.prepare()
-                return choice
+                return Choice(verdict, self._with_stand_in(verdict, launch))
         raise Unsupported(self._refusal("; ".join(reasons[:4])))
+
+    def _with_stand_in(self, chosen: Candidate, launch: Launcher) -> Launcher:
+        if self.forced or not chosen.may_decline:
+            return launch
+
+        @cache
+        def stand_in() -> Launcher:
+            others = (v for v in self.verdicts() if isinstance(v, Candidate) and not v.may_decline)
+            return self._first_built(other for other in others if other.in_place >= chosen.in_place).launch
+
+        def launch_either(*arguments: Any) -> None:
+            try:
+                launch(*arguments)
+            except Unsupported:
+                stand_in()(*arguments)
+
+        return launch_either
 
     def _refusal(self, reason: str) -> str:
         return f"backend={self.forced!r} cannot run this on {self.device}: {reason}. Leave backend out to use another"

@@ -3,9 +3,9 @@
 import os
 
 from anylt.device import Device, Location
+from anylt.files.locating import contents, listing
 from anylt.probe.architectures import FACTS
 from anylt.probe.fleet import Entry, Fleet
-from anylt.probe.locating import contents, listing
 from anylt.probe.visibility import visible
 
 _NODES = "/sys/class/kfd/kfd/topology/nodes"

@@ -6,7 +6,8 @@ from functools import cache
 from typing import NamedTuple
 
 from anylt.device import Device
-from anylt.probe import compiler, elf
+from anylt.files import elf
+from anylt.probe import compiler
 from anylt.probe.answer import Support
 from anylt.probe.architectures import BEYOND_THE_COMPILER, FACTS, canonical, runtime_of
 

@@ -6,7 +6,7 @@ from functools import cache
 from importlib.machinery import PathFinder
 from typing import NamedTuple
 
-from anylt.probe import elf
+from anylt.files import elf
 
 OLDEST = (3, 6)
 PROBES_PATH = os.path.join(os.path.dirname(__file__), "isolated", "compile_kernels.py")

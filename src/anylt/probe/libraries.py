@@ -4,10 +4,10 @@ Loading hipBLASLt or hipTensor for a GPU that it lacks can end the process, so a
 """
 
 import os
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from anylt.probe import elf, library_files, locating
+from anylt.files import elf, locating
+from anylt.probe import library_files
 from anylt.probe.answer import Answer, Support
 from anylt.probe.architectures import KNOWN, VENDORS, canonical, runtime_of
 from anylt.probe.surroundings import remembered
@@ -17,21 +17,13 @@ class Library(NamedTuple):
     title: str
     runtime: str
     stem: str
-    #: Folders under site-packages, variables that name a prefix, and the usual prefix.
-    wheels: tuple[str, ...]
-    prefix_variables: tuple[str, ...]
-    prefix: str
+    places: locating.Places
     how_to_install: str
     #: What some release can be built for. An installed build's own files come before this.
     buildable: tuple[str, ...]
 
 
-_ROCM_PLACES = (
-    ("torch/lib", "_rocm_sdk_*/lib"),
-    ("ROCM_PATH",),
-    "/opt/rocm",
-    "install ROCm, or set ROCM_PATH",
-)
+_ROCM_PLACES = locating.ROCM, "install ROCm, or set ROCM_PATH"
 CDNA = ("gfx908", "gfx90a", "gfx942", "gfx950")
 
 LIBRARIES = {
@@ -39,9 +31,7 @@ LIBRARIES = {
         "cuBLASLt",
         "cuda",
         "libcublasLt.so",
-        ("nvidia/cu*/lib", "torch/lib"),
-        ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"),
-        "/usr/local/cuda",
+        locating.CUDA,
         "run `pip install nvidia-cublas`, or set CUDA_HOME",
         tuple(
             f"sm_{number}" for number in (50, 52, 60, 61, 70, 75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121)
@@ -72,20 +62,8 @@ def path_variable(name: str) -> str:
 @remembered
 def library_path(name: str) -> str | None:
     """The file to load, or None if there is none. A copy that a framework has loaded comes first."""
-    return os.environ.get(path_variable(name)) or locating.best(_copies(LIBRARIES[name]))
-
-
-def _copies(library: Library) -> Iterator[str]:
-    def under(*prefixes: str) -> Iterator[str]:
-        folders = (os.path.join(prefix, lib) for prefix in prefixes if prefix for lib in ("lib", "lib64"))
-        return locating.in_folders(library.stem, folders)
-
-    yield from locating.loaded(library.stem)
-    yield from locating.in_wheels(library.stem, library.wheels)
-    yield from locating.on_library_path(library.stem)
-    yield from under(*(os.environ.get(variable, "") for variable in library.prefix_variables))
-    yield from locating.registered(library.stem)
-    yield from under(library.prefix)
+    library = LIBRARIES[name]
+    return os.environ.get(path_variable(name)) or locating.best(locating.copies(library.stem, library.places))
 
 
 @remembered

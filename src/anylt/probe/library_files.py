@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from anylt.probe import elf, locating
+from anylt.files import elf, locating
 from anylt.probe.answer import Evidence, Support
 from anylt.probe.architectures import canonical, in_order
 

@@ -1,21 +1,38 @@
 """The device behind a call, whose runtime may be started: the caller is about to use it."""
 
 import contextlib
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from anylt.device import Device, Location
 from anylt.errors import Error, InvalidInput
 from anylt.probe import inventory
+from anylt.probe.architectures import typical_device
 from anylt.runtime.base import GPU_RUNTIMES, gpu_at
 
 
 @cache
 def device_at(location: Location) -> Device:
     if location.runtime in GPU_RUNTIMES:
-        return gpu_at(location).device
+        device = gpu_at(location).device
+        return _completed(device) if location.runtime == "hip" else device
     entry = inventory.entry_at(location)
     return Device(location, location.runtime) if entry is None else entry.device
+
+
+def _completed(device: Device) -> Device:
+    """HIP counts RDNA's compute units in pairs, one chiplet's L2, and no chiplets or usable memory rate."""
+    entry = inventory.entry_at(device.location)
+    if entry is not None and entry.device.arch == device.arch:
+        listed = entry.device
+        units = listed.compute_units or device.compute_units
+        device = replace(device, name=listed.name if entry.caveat else device.name)
+        device = replace(device, compute_units=units, chiplets=listed.chiplets)
+    typical = typical_device(device.arch)
+    # A partition, or a smaller part, has about its share of the memory's rate.
+    share = min(device.compute_units / typical.compute_units, 1)
+    return replace(device, l2_bytes=device.l2_bytes * device.chiplets, bandwidth=typical.bandwidth * share)
 
 
 def resolve_location(device: Any) -> Location:

@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from anylt.device import Device, Location
-from anylt.probe import elf, locating
+from anylt.files import elf, locating
 from anylt.probe.architectures import FACTS
 from anylt.probe.fleet import Entry, Fleet
 from anylt.probe.visibility import visible

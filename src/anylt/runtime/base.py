@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from anylt.device import Device, Location
 
-GPU_RUNTIMES = ("cuda",)
+GPU_RUNTIMES = ("cuda", "hip")
 
 
 class TensorMapLayout(NamedTuple):
@@ -38,6 +38,10 @@ class Gpu(ABC):
     device: Device
 
     @abstractmethod
+    def is_current(self) -> bool:
+        """Whether this GPU is current in the calling thread. It is cheap enough for every call."""
+
+    @abstractmethod
     def current(self) -> AbstractContextManager[Any]:
         """Makes this GPU current in the calling thread for a while."""
 
@@ -55,6 +59,30 @@ class Gpu(ABC):
 
         It belongs to one thread.
         """
+
+    @abstractmethod
+    def driver_path(self) -> str:
+        """The shared library through which this GPU is driven."""
+
+    # Memory without an array library. These synchronise, so they are for a process of our own.
+
+    @abstractmethod
+    def upload(self, data: bytes) -> int:
+        """The address of a new copy of `data` on the GPU, which is never freed."""
+
+    @abstractmethod
+    def download(self, address: int, nbytes: int) -> bytes:
+        """Waits for the default stream."""
+
+    # What only some runtimes have, or need.
+
+    def capture_of(self, stream: int) -> int | None:
+        """A number for the graph capture that `stream` is part of, or None if it is in none."""
+        raise NotImplementedError(f"nothing on {self.device} depends on a capture")
+
+    def allocation_obstacle(self, nbytes: int) -> str:
+        """Why a library could not allocate and clear `nbytes` now; empty if it can."""
+        raise NotImplementedError(f"libraries on {self.device} report such failures themselves")
 
     def tensor_map_encoder(self, layout: TensorMapLayout) -> Callable[[int], bytes]:
         """A function from an address to the 128 bytes of its descriptor."""

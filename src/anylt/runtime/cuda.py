@@ -10,7 +10,11 @@ from typing import Any
 
 from anylt.device import Device, Location
 from anylt.errors import BackendNotFound, Error, Unsupported
+from anylt.files import locating
 from anylt.runtime.base import Gpu, Grid, TensorMapLayout
+
+_DRIVER = "libcuda.so.1"
+_OneAddress = c_uint64 * 1
 
 # CUdevice_attribute
 _CLOCK_KHZ, _MULTIPROCESSORS, _MEMORY_CLOCK_KHZ, _MEMORY_BUS_BITS, _L2_BYTES = 13, 16, 36, 37, 38
@@ -42,7 +46,7 @@ class _LaunchConfig(ctypes.Structure):
 @cache
 def _driver() -> ctypes.CDLL:
     try:
-        return ctypes.CDLL("libcuda.so.1")
+        return ctypes.CDLL(_DRIVER)
     except OSError as error:
         raise BackendNotFound(f"NVIDIA's driver cannot be loaded ({error}); install it") from None
 
@@ -64,6 +68,8 @@ class CudaGpu(Gpu):
         self._handle = c_int()
         _check(_driver().cuDeviceGet(byref(self._handle), ordinal), f"opening cuda:{ordinal}", Unsupported)
         self._context = c_void_p()
+        # Through PyDLL it keeps the GIL, which would cost more to release than this call takes.
+        self._get_context = ctypes.PyDLL(_DRIVER).cuCtxGetCurrent
         name, memory = ctypes.create_string_buffer(256), c_size_t()
         _call("cuDeviceGetName", name, len(name), self._handle)
         _call("cuDeviceTotalMem_v2", byref(memory), self._handle)
@@ -85,10 +91,13 @@ class CudaGpu(Gpu):
         _call("cuDeviceGetAttribute", byref(value), code, self._handle)
         return value.value
 
+    def is_current(self) -> bool:
+        active = _OneAddress()
+        self._get_context(active)
+        return bool(active[0] == self._context.value)
+
     def current(self) -> AbstractContextManager[Any]:
-        active = c_void_p()
-        _driver().cuCtxGetCurrent(byref(active))
-        return _ALREADY_CURRENT if active.value and active.value == self._context.value else self._pushed()
+        return _ALREADY_CURRENT if self.is_current() else self._pushed()
 
     @contextlib.contextmanager
     def _pushed(self) -> Iterator[None]:
@@ -141,6 +150,22 @@ class CudaGpu(Gpu):
                     _check(launch_kernel(config_pointer, handle, values, None), "launching a kernel")
 
         return launch
+
+    def driver_path(self) -> str:
+        return next(locating.loaded("libcuda.so"), _DRIVER)
+
+    def upload(self, data: bytes) -> int:
+        address = c_uint64()
+        with self.current():
+            _call("cuMemAlloc_v2", byref(address), c_size_t(len(data)))
+            _call("cuMemcpyHtoD_v2", address, data, c_size_t(len(data)))
+        return address.value
+
+    def download(self, address: int, nbytes: int) -> bytes:
+        data = ctypes.create_string_buffer(nbytes)
+        with self.current():
+            _call("cuMemcpyDtoH_v2", data, c_uint64(address), c_size_t(nbytes))
+        return data.raw
 
     def tensor_map_encoder(self, layout: TensorMapLayout) -> Callable[[int], bytes]:
         rank = len(layout.shape)

@@ -8,7 +8,8 @@ import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from anylt.probe import libraries, library_files, locating
+from anylt.files import locating
+from anylt.probe import libraries, library_files
 from anylt.support.catalog import Catalog
 from anylt.support.cmake_package import SHIPPED
 from anylt.support.questions import MAX_NAME_LENGTH
@@ -57,8 +58,8 @@ def as_bazel(catalogs: Catalogs) -> str:
 def _c_row(backend: str, catalog: Catalog) -> str:
     places = ['""'] * 4
     if library := libraries.LIBRARIES.get(backend):
-        variables = _quoted(libraries.path_variable(backend)), _quoted(*library.prefix_variables)
-        places = [_quoted(library.stem), *variables, _quoted(library.prefix)]
+        variables = _quoted(libraries.path_variable(backend)), _quoted(*library.places.prefix_variables)
+        places = [_quoted(library.stem), *variables, _quoted(library.places.prefix)]
     groups = [
         [_quoted(backend), f"ANYLT_{backend.upper()}_ARCHS"],
         [_quoted(*catalog.unsupported)],

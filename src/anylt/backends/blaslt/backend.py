@@ -1,13 +1,15 @@
 """Offers a vendor's Lt library to the planner."""
 
-from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
 from anylt import cost
 from anylt.arrays.base import Library
 from anylt.backends.base import Algorithm, Backend, Candidate, Copy, Launcher, Offer
-from anylt.backends.blaslt import binding, estimate
+from anylt.backends.blaslt import estimate
+from anylt.backends.blaslt.binding import Matmul, Solution
+from anylt.backends.blaslt.defects import known_defect
+from anylt.backends.blaslt.handles import open_library
 from anylt.backends.blaslt.lowering import lower
 from anylt.backends.blaslt.vendors import VENDORS, Vendor
 from anylt.backends.staging import empty_offer, finish
@@ -28,7 +30,10 @@ class _Product:
     ) -> None:
         self.vendor, self.path, self.request, self.device = vendor, path, request, device
         self.lowered = lowered = lower(request, vendor)
-        self.sums_bytes = 0 if lowered.sums in (None, request.out) else lowered.sums.nbytes  # type: ignore[union-attr]
+        if defect := known_defect(vendor.name, path, device.arch, lowered.gemm):
+            raise Unsupported(defect)
+        # The second pass's temporary counts as workspace.
+        self.sums_bytes = 0 if lowered.sums is None or lowered.sums == request.out else lowered.sums.nbytes
         self.workspace_limit = max(workspace_limit - self.sums_bytes, 0)
         self.copies = lowered.staging.copies
         if lowered.sums is not None:
@@ -44,18 +49,16 @@ class _Product:
         )
 
     @cached_property
-    def _matmuls(self) -> dict[int, binding.Matmul]:
+    def _matmuls(self) -> dict[int, Matmul]:
         """By the number of batches in a call: a full run, then the rest."""
-        lt, gemm = binding.load(self.vendor.name, self.path), self.lowered.gemm
+        handles, gemm = open_library(self.vendor, self.path, gpu_at(self.device.location)), self.lowered.gemm
         counts = (min(gemm.batch, _MAX_BATCH), gemm.batch % _MAX_BATCH)
         return {
-            count: binding.Matmul(lt, gemm._replace(batch=count)) for count in dict.fromkeys(counts) if count
+            count: Matmul(handles, gemm._replace(batch=count)) for count in dict.fromkeys(counts) if count
         }
 
     def candidates(self) -> list[Candidate]:
-        solutions = next(iter(self._matmuls.values())).solutions(
-            gpu_at(self.device.location), self.workspace_limit
-        )
+        solutions = next(iter(self._matmuls.values())).solutions(self.workspace_limit)
         if not solutions:
             raise Unsupported("its heuristic has no algorithm for this problem")
         return [
@@ -66,46 +69,39 @@ class _Product:
                 solution.workspace_bytes + self.sums_bytes,
                 self.copies,
                 in_place=self.lowered.sums is None and self.lowered.addend is not None,
+                may_decline=self.vendor.handle_bytes > 0,
             )
             for solution in solutions
         ]
 
-    def _build(self, solution: binding.Solution) -> Launcher:
-        launch = self.lowered.staging.before(self._library_launcher(solution), self.device.location)
-        return launch if self.lowered.sums is None else self._then_finish(launch)
-
-    def _library_launcher(self, solution: binding.Solution) -> Launcher:
-        lowered, gemm, location = self.lowered, self.lowered.gemm, self.device.location
-        callers = {
-            count: matmul.caller(gpu_at(location), solution) for count, matmul in self._matmuls.items()
+    def _build(self, solution: Solution) -> Launcher:
+        lowered = self.lowered
+        by_count = {
+            count: matmul.launcher(solution, lowered.places) for count, matmul in self._matmuls.items()
         }
-        call = callers[gemm.batch] if gemm.batch in callers else self._in_runs(callers)
-        names, addend, loop = lowered.staging.request.names, lowered.addend, lowered.loop
-        a, b = (1, 0) if lowered.swapped else (0, 1)
-        c = names.index(addend or "out")
-        bias = names.index("bias") if "bias" in gemm.fused else None
-        workspace_bytes = solution.workspace_bytes
+        launch = by_count.get(lowered.gemm.batch) or self._in_runs(by_count)
+        if lowered.loop.lengths:
+            launch = self._in_loop(launch)
+        launch = lowered.staging.before(launch, self.device.location)
+        return launch if lowered.sums is None else self._then_finish(launch)
+
+    def _in_runs(self, by_count: dict[int, Launcher]) -> Launcher:
+        gemm, places = self.lowered.gemm, self.lowered.places
+        steps = {at: x.batch_stride * ITEMSIZE[x.dtype] for at, x in zip(places[:4], gemm[:4], strict=True)}
 
         def launch(library: Library, arrays: Any, addresses: tuple[int, ...], alpha: Any, beta: Any) -> None:
-            workspace = library.temporary((workspace_bytes,), "uint8", location) if workspace_bytes else None
-            scratch = 0 if workspace is None else library.address(workspace)
-            beta = beta if addend == "c" else 1 if addend else 0
-            stream = library.stream(location.ordinal)
-            for at in loop.addresses(addresses) if loop.lengths else (addresses,):
-                call(at[bias] if bias else 0, at[a], at[b], at[c], at[-1], scratch, alpha, beta, stream)
+            for start in range(0, gemm.batch, _MAX_BATCH):
+                moved = tuple(address + start * steps.get(at, 0) for at, address in enumerate(addresses))
+                by_count[min(gemm.batch - start, _MAX_BATCH)](library, arrays, moved, alpha, beta)
 
         return launch
 
-    def _in_runs(self, callers: dict[int, Callable[..., None]]) -> Callable[..., None]:
-        gemm = self.lowered.gemm
-        steps = [matrix.batch_stride * ITEMSIZE[matrix.dtype] for matrix in gemm[:4]]
+    def _in_loop(self, launch_one: Launcher) -> Launcher:
+        def launch(library: Library, arrays: Any, addresses: tuple[int, ...], alpha: Any, beta: Any) -> None:
+            for moved in self.lowered.loop.addresses(addresses):
+                launch_one(library, arrays, moved, alpha, beta)
 
-        def call(bias: int, *rest: Any) -> None:
-            for start in range(0, gemm.batch, _MAX_BATCH):
-                moved = (address + start * step for address, step in zip(rest, steps, strict=False))
-                callers[min(gemm.batch - start, _MAX_BATCH)](bias, *moved, *rest[4:])
-
-        return call
+        return launch
 
     def _then_finish(self, multiply: Launcher) -> Launcher:
         request, location, in_out = self.request, self.device.location, not self.sums_bytes
@@ -133,6 +129,8 @@ class BlasLt(Backend):
             raise BackendNotFound(support.reason)
         if support.answer == "no":
             raise Unsupported(support.reason)
+        if self.vendor.fragile and not support:
+            raise Unsupported(f"it is not loaded unless its files show {device.arch}: {support.reason}")
         if 0 in request.out.shape:
             return empty_offer(self.name)
         product = _Product(self.vendor, path, request, device, workspace_limit)

@@ -31,6 +31,18 @@ class Gemm(NamedTuple):
     fused: tuple[str, ...]
 
 
+class Places(NamedTuple):
+    """Which of a launcher's addresses each of the library's arrays has."""
+
+    a: int
+    b: int
+    c: int
+    d: int
+    bias: int | None
+    #: What the library's beta always is; None if it is the caller's.
+    beta: int | None
+
+
 def matrix(operand: Operand, rows: int, columns: int, *, transposable: bool = True) -> Matrix | None:
     """How a library would read `operand`, or None if it cannot. The leading dimension is checked here, since
     not every library does that."""

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from anylt import dtypes
-from anylt.backends.blaslt.gemm import Gemm, matrix
+from anylt.backends.blaslt.gemm import Gemm, Places, matrix
 from anylt.backends.blaslt.vendors import Vendor
 from anylt.backends.staging import Staging
 from anylt.epilogue import Epilogue
@@ -23,6 +23,18 @@ class Lowered(NamedTuple):
     addend: str | None
     #: None if the library runs the whole epilogue; else the sums that it writes, for the array library to finish.
     sums: Spec | None
+
+    @property
+    def places(self) -> Places:
+        names = self.staging.request.names
+        return Places(
+            a=int(self.swapped),
+            b=int(not self.swapped),
+            c=names.index(self.addend or "out"),
+            d=names.index("out"),
+            bias=names.index("bias") if "bias" in self.gemm.fused else None,
+            beta=None if self.addend == "c" else int(self.addend is not None),
+        )
 
 
 def lower(request: Request, vendor: Vendor) -> Lowered:

@@ -22,11 +22,15 @@ class Vendor(NamedTuple):
     preferences: Mapping[str, int]
     #: Settings that keep the contract: (preference, value, bytes).
     safe_preferences: tuple[tuple[int, int, int], ...]
-    #: What names an algorithm: attribute and bytes, by knob.
+    #: What names an algorithm: attribute and bytes, by knob. Empty where the library gives each a name.
     algorithm_attributes: Mapping[str, tuple[int, int]]
     algorithm_bytes: int
     heuristic_result_bytes: int
     workspace_bytes: int
+    #: It can end the process on a GPU that it does not support, so only a "yes" lets it load.
+    fragile: bool
+    #: The GPU memory that a handle takes, if kernels keep their flags there; else 0, and streams share one.
+    handle_bytes: int
 
 
 _INPUT_TF32, _GAUSSIAN = 0x04 << 16, 1 << 32
@@ -83,6 +87,28 @@ CUBLASLT = Vendor(
     algorithm_bytes=64,
     heuristic_result_bytes=96,
     workspace_bytes=32 << 20,
+    fragile=False,
+    handle_bytes=0,
 )
 
-VENDORS = (CUBLASLT,)
+HIPBLASLT = Vendor(
+    name="hipblaslt",
+    prefix="hipblasLt",
+    data_types={"float32": 0, "float64": 1, "float16": 2, "int8": 3, "int32": 10, "bfloat16": 14},
+    compute_types={"float32": 2, "float64": 7, "int32": 9},
+    operations={"N": 111, "T": 112, "C": 113},
+    # Its ReLU is the hardware's maximum, which turns NaN into zero.
+    epilogues={(): 1, ("bias",): 4, ("gelu_tanh",): 32, ("bias", "gelu_tanh"): 36},
+    matmul_attributes={"transa": 0, "transb": 1, "epilogue": 2, "bias_pointer": 3, "bias_data_type": 4},
+    layout_attributes={"batch_count": 0, "strided_batch_offset": 1},
+    preferences={"max_workspace_bytes": 1},
+    safe_preferences=(),
+    algorithm_attributes={},
+    algorithm_bytes=24,
+    heuristic_result_bytes=56,
+    workspace_bytes=64 << 20,
+    fragile=True,
+    handle_bytes=32 << 20,
+)
+
+VENDORS = (CUBLASLT, HIPBLASLT)

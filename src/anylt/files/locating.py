@@ -4,10 +4,24 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from anylt.probe import elf
+from anylt.files import elf
 
 SYSTEM_FOLDERS = ("/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64", "/usr/lib")
+
+
+class Places(NamedTuple):
+    """Where a vendor's libraries are installed."""
+
+    #: Folders under site-packages, variables that name a prefix, and the usual prefix.
+    wheels: tuple[str, ...]
+    prefix_variables: tuple[str, ...]
+    prefix: str
+
+
+CUDA = Places(("nvidia/cu*/lib", "torch/lib"), ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"), "/usr/local/cuda")
+ROCM = Places(("torch/lib", "_rocm_sdk_*/lib"), ("ROCM_PATH",), "/opt/rocm")
 
 
 def listing(folder: str) -> list[str]:
@@ -67,6 +81,21 @@ def _paths_named(stem: str, table: bytes, separator: bytes) -> Iterator[str]:
     for found in re.finditer(re.escape(f"/{stem}".encode()), table):
         start, end = table.rfind(separator, 0, found.start()) + 1, table.find(separator, found.end())
         yield os.fsdecode(table[table.index(b"/", start) : end])
+
+
+def copies(stem: str, places: Places) -> Iterator[str]:
+    """Every copy, best first: one that is loaded, then one that a framework would load, then the system's."""
+
+    def under(*prefixes: str) -> Iterator[str]:
+        folders = (os.path.join(prefix, lib) for prefix in prefixes if prefix for lib in ("lib", "lib64"))
+        return in_folders(stem, folders)
+
+    yield from loaded(stem)
+    yield from in_wheels(stem, places.wheels)
+    yield from on_library_path(stem)
+    yield from under(*(os.environ.get(variable, "") for variable in places.prefix_variables))
+    yield from registered(stem)
+    yield from under(places.prefix)
 
 
 def best(candidates: Iterable[str]) -> str | None:

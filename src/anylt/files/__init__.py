@@ -1,0 +1,1 @@
+"""Finds and reads shared libraries without loading them."""
