@@ -57,6 +57,9 @@ FACTS = {
 #: Stands in for an architecture that is not listed: the least that any current GPU has.
 _MODEST = Facts("", 48, 0, 1, 16, 0, 1, 100, 1000)
 
+#: Those on which the test suite has run our kernels. On any other, they must first pass a self-test.
+PROVEN = ("sm_90",)
+
 #: Features of the hardware that Triton does not use, and so no probe shows.
 BEYOND_THE_COMPILER = {
     "sm_70": ("matrix_cores",),

@@ -1,4 +1,4 @@
-"""Products that a library is reported to get wrong, and so is never given."""
+"""Products that a library is known to get wrong, and so is never given."""
 
 import os
 import re
@@ -11,8 +11,8 @@ from anylt.dtypes import ITEMSIZE
 
 class Defect(NamedTuple):
     library: str
+    #: Both are empty for all. Dtypes are pairs of the operands' and the result's.
     archs: tuple[str, ...]
-    #: Pairs of the operands' dtype and the result's; empty for all.
     dtypes: tuple[tuple[str, str], ...]
     #: A key of _MEASURES, and the largest value that is safe.
     measure: str
@@ -23,17 +23,26 @@ class Defect(NamedTuple):
 
 
 DEFECTS = (
-    Defect("hipblaslt", ("gfx950",), (), "bytes of output", 2**31, "leaves part of it unwritten", None),
+    Defect("hipblaslt", ("gfx950",), (), "bytes of output", 2**31, "is reported to skip stores", None),
     Defect(
         "hipblaslt",
         ("gfx1200", "gfx1201"),
         (("float32", "float32"), ("float64", "float64")),
         "rows or columns",
         2**19,
-        "leaves the rest unwritten",
+        "is reported to leave the rest unwritten",
         None,
     ),
-    Defect("hipblaslt", ("gfx1151",), (("bfloat16", "float32"),), "rows or columns", 2048, "can fault", None),
+    Defect(
+        "hipblaslt",
+        ("gfx1151",),
+        (("bfloat16", "float32"),),
+        "rows or columns",
+        2048,
+        "is reported to fault",
+        None,
+    ),
+    Defect("hipblaslt", (), (), "elements between batches", 2**32 - 1, "cuts that stride to 32 bits", None),
 )
 
 _MEASURES: dict[str, Callable[[Gemm], int]] = {
@@ -42,6 +51,7 @@ _MEASURES: dict[str, Callable[[Gemm], int]] = {
         * ((gemm.batch - 1) * gemm.d.batch_stride + (gemm.d.columns - 1) * gemm.d.leading + gemm.d.rows)
     ),
     "rows or columns": lambda gemm: max(gemm.d.rows, gemm.d.columns),
+    "elements between batches": lambda gemm: max(matrix.batch_stride for matrix in gemm[:4]),
 }
 
 
@@ -55,14 +65,11 @@ def known_defect(library: str, path: str, arch: str, gemm: Gemm) -> str:
     for defect in DEFECTS:
         if (
             defect.library == library
-            and arch in defect.archs
+            and (not defect.archs or arch in defect.archs)
             and (not defect.dtypes or (gemm.a.dtype, gemm.d.dtype) in defect.dtypes)
             and _MEASURES[defect.measure](gemm) > defect.limit
             and (defect.fixed_in is None or version_of(path) < defect.fixed_in)
         ):
             remedy = f" before version {'.'.join(map(str, defect.fixed_in))}" if defect.fixed_in else ""
-            return (
-                f"on {arch}, with more than {defect.limit} {defect.measure}, "
-                f"it is reported that the library {defect.symptom}{remedy}"
-            )
+            return f"with more than {defect.limit} {defect.measure} on {arch}, it {defect.symptom}{remedy}"
     return ""

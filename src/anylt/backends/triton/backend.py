@@ -8,7 +8,7 @@ from anylt import cost, dtypes
 from anylt.arrays.base import Library
 from anylt.backends.base import Algorithm, Backend, Candidate, Copy, Launcher, Offer, Rejection
 from anylt.backends.staging import Staging, conversions, empty_offer
-from anylt.backends.triton import estimate, space
+from anylt.backends.triton import estimate, self_test, space
 from anylt.backends.triton.arguments import Launch
 from anylt.backends.triton.compiler import COMPILER
 from anylt.backends.triton.launcher import KernelCall, kernel_call
@@ -104,6 +104,7 @@ class _Options:
         )
 
     def _build(self, point: space.Point) -> Launcher:
+        self_test.require(point, self.device)
         calls = load_kernels(point.launches(self.device, self.features), self.device)
         launch = _launcher(calls, point.tiling.workspace_bytes, self.loop, self.device)
         return self.staging.before(launch, self.device.location)

@@ -45,7 +45,7 @@ class Binary(NamedTuple):
 
 
 @cache
-def _toolchain() -> str:
+def toolchain() -> str:
     digest = hashlib.sha256()
     for pattern in _SOURCES:
         for path in sorted(_PACKAGE.glob(pattern)):
@@ -87,7 +87,7 @@ class _Compiler:
         if job not in self._binaries:
             with self._locks.setdefault(job, threading.Lock()):
                 if job not in self._binaries:
-                    key = f"{_toolchain()} {arch} {variant}"
+                    key = f"{toolchain()} {arch} {variant}"
                     if (entry := disk.load("kernels", key)) is None:
                         entry = _compile(variant, arch, background)
                         disk.store("kernels", key, entry)

@@ -1,0 +1,121 @@
+"""What a self-test runs in its subprocess: a family's kernels on small integers, checked exactly by NumPy."""
+
+import ctypes
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from anylt import dtypes
+from anylt.backends.triton import backend, space
+from anylt.backends.triton.self_test import Family
+from anylt.device import Device, Location
+from anylt.epilogue import Epilogue
+from anylt.probe import capabilities
+from anylt.probe.live import device_at
+from anylt.request import Request
+from anylt.runtime.base import Gpu, gpu_at
+from anylt.spec import Spec
+
+#: Sizes that end inside a tile, with rows that keep every alignment.
+_M, _N, _K = 272, 304, 2064
+#: So few that workers take several tiles, and share those of the last wave.
+_COMPUTE_UNITS = 7
+#: Later launches meet the workspace as earlier ones left it, with other operands.
+_ROUNDS = 3
+#: Fills the workspace, and the bands around it and the result.
+_POISON, _GUARD_BYTES = b"\xff", 256
+
+
+class _Guarded:
+    """Poisoned memory on the GPU, between two bands that nothing may write."""
+
+    def __init__(self, gpu: Gpu, nbytes: int) -> None:
+        self._gpu, self._nbytes = gpu, nbytes + 2 * _GUARD_BYTES
+        self.address = gpu.upload(_POISON * self._nbytes) + _GUARD_BYTES
+
+    def read(self) -> bytes | None:
+        """None if a band was written."""
+        data = self._gpu.download(self.address - _GUARD_BYTES, self._nbytes)
+        intact = data[:_GUARD_BYTES] == data[-_GUARD_BYTES:] == _POISON * _GUARD_BYTES
+        return data[_GUARD_BYTES:-_GUARD_BYTES] if intact else None
+
+
+def _mistakes(memory: bytes | None, expected: Any, pitch: int) -> str:
+    """How `memory` differs from the matrix that it should start with, whose rows are `pitch` elements apart."""
+    if memory is None:
+        return "wrote outside its memory"
+    rows, columns = expected.shape
+    found = np.frombuffer(memory, expected.dtype, rows * pitch).reshape(rows, pitch)[:, :columns]
+    wrong = np.count_nonzero(found != expected)
+    return f"gave {wrong} wrong elements of {expected.size}" if wrong else ""
+
+
+def _draw(generator: np.random.Generator, spec: Spec) -> Any:
+    lowest = 0 if spec.dtype.startswith("uint") else -2
+    return generator.integers(lowest, 3, spec.shape).astype(dtypes.to_numpy(spec.dtype))
+
+
+class _Trial:
+    def __init__(self, family: Family, gpu: Gpu, device: Device) -> None:
+        self.family, self.gpu, self.device = family, gpu, replace(device, compute_units=_COMPUTE_UNITS)
+        self.features = capabilities.device_features(device)
+        self.generator = np.random.default_rng(0)
+
+    def _request(self, k: int) -> Request:
+        dtype = self.family.dtype
+        result = dtype if dtype in dtypes.FLOATS else self.family.sum_dtype
+        specs = Spec((_M, k), dtype), Spec((_N, k), dtype), Spec((_N,), result), Spec((_M, _N), result)
+        return Request(specs, Epilogue(("bias",)), linear=True, has_product=True, dtype=dtype)
+
+    def _points(self, request: Request) -> list[space.Point]:
+        return space.points(request.problem, self.device, self.features)[0]
+
+    def pack(self) -> str:
+        request = self._request(_K - 3)
+        point = next(point for point in self._points(request) if point.packings)
+        packing, values = point.packings[0], _draw(self.generator, request.specs[0])
+        assert packing.original.source == 0 == packing.packed.offset
+        (call,) = backend.load_kernels(point.launches(self.device, self.features)[:1], self.device)
+        workspace = _Guarded(self.gpu, packing.nbytes)
+        call((self.gpu.upload(values.tobytes()), workspace.address), 1, 1, 0)
+        padded = np.pad(values, ((0, 0), (0, packing.packed.columns - values.shape[1])))
+        return _mistakes(workspace.read(), padded, packing.packed.operand.row)
+
+    def product(self) -> str:
+        """With whole tiles and with shared ones, each in the largest tile that has such a schedule."""
+        request = self._request(_K)
+        own = [p for p in self._points(request) if p.kernel == self.family.kernel and not p.packings]
+        own.sort(key=lambda point: point.tiling.tile.m * point.tiling.tile.n)
+        points = list({point.tiling.schedule.shared > 0: point for point in own}.values())
+        assert len(points) == 2, "the trial's problem must have both kinds of schedule"
+        launches = [point.launches(self.device, self.features)[0] for point in points]
+        for point, call in zip(points, backend.load_kernels(launches, self.device), strict=True):
+            workspace = _Guarded(self.gpu, point.tiling.workspace_bytes)
+            for _ in range(_ROUNDS):
+                inputs = [_draw(self.generator, spec) for spec in request.specs[:-1]]
+                out = _Guarded(self.gpu, request.out.nbytes)
+                call(
+                    (*(self.gpu.upload(x.tobytes()) for x in inputs), out.address, workspace.address), 2, 1, 0
+                )
+                x, w, bias = (values.astype(np.float32) for values in inputs)
+                expected = (2 * x @ w.T + bias).astype(dtypes.to_numpy(request.out.dtype))
+                if mistakes := _mistakes(None if workspace.read() is None else out.read(), expected, _N):
+                    return f"{mistakes}, with {point.algorithm()}"
+        return ""
+
+
+def failure_of(family: Family, gpu: Gpu, device: Device) -> str:
+    trial = _Trial(family, gpu, device)
+    return trial.pack() if family.kernel == "pack" else trial.product()
+
+
+def main(report: Callable[[Any], None], driver: str, where: Any, arch: str, family: Any) -> None:
+    # The caller's copy, which the runtime then finds loaded.
+    ctypes.CDLL(driver)
+    location = Location(*where)
+    device = device_at(location)
+    if device.arch != arch:
+        raise SystemExit(f"{location} is {device.arch} here; the visibility variables have changed")
+    report(failure_of(Family(*family), gpu_at(location), device))
