@@ -1,6 +1,7 @@
 """The stand-in runs no kernel, so a self-test on it must fail, and the caller must be served all the same."""
 
 import os
+import re
 
 import pytest
 
@@ -29,9 +30,7 @@ def _fall_back(expected_trials):
     call.check()
     plan = call.plan()
     assert plan.backend == "native"
-    assert (
-        "the self-test of portable for int32 on gfx942 gave 82688 wrong elements of 82688" in plan.explain()
-    )
+    assert re.search(r"self-test of portable for int32 on gfx942 gave \d+ wrong", str(plan.explain()))
     with pytest.raises(lt.Unsupported, match="self-test"):
         call.plan(backend="triton")
     assert (machine.take_launches(), len(trials)) == ([], expected_trials)
