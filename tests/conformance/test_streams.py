@@ -97,6 +97,23 @@ def test_two_streams_with_garbage_in_the_workspace(target, case):
 
 
 @pytest.mark.gpu
+@pytest.mark.on(library="cupy", backend="native")
+@cases({"direct": Case(dtype="float32"), "in-panels": Case(bias=(1,)), "integers": Case(dtype="int8")})
+def test_cupys_own_matmul_is_refused_under_capture(target, case):
+    call = Call(target, case)
+
+    def refused():
+        with pytest.raises(lt.Unsupported, match=r"'native' cannot run while a stream is being captured"):
+            call.run(out=call.out.array)
+
+    _, replay = target.arrays.capture(refused)
+    replay()
+    target.arrays.synchronize()
+    assert call.out.is_untouched()
+    call.check()
+
+
+@pytest.mark.gpu
 @cases(SCRATCH_CASES)
 def test_a_graph_outlives_another_graph_and_its_plan(target, case, monkeypatch):
     needs_graphs(target)

@@ -32,9 +32,10 @@ GPUS = {
 def specs_of(case):
     """The arguments of a case of matrices, `out` included, as they lie once placed."""
     out_shape = (*np.broadcast_shapes(case.a[:-2], case.b[:-2]), case.a[-2], case.b[-1])
+    out_dtype = case.out_dtype or ("int32" if host_dtype(case.dtype).itemsize == 1 else case.dtype)
     specs = {}
     for name, shape in (case.shapes | {"out": out_shape}).items():
-        dtype, layout = (name == "out" and case.out_dtype) or case.dtype_of(name), case.layout_of(name)
+        dtype, layout = out_dtype if name == "out" else case.dtype_of(name), case.layout_of(name)
         alignment = alignment_of(layout.offset * host_dtype(dtype).itemsize)
         specs[name] = Spec(shape, dtype, layout.strides(shape), alignment)
     return specs

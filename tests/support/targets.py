@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import anylt as lt
+from support.interpreter import host_as_gpu
 from support.libraries import LIBRARIES
 
 
@@ -71,6 +72,8 @@ def gpu_count(library):
 @cache
 def present_targets():
     targets = [Target(library, "cpu", "native", Size.MEDIUM) for library in ("numpy", "torch")]
+    if is_installed("triton") and not any(map(gpu_count, ("torch", "cupy"))):
+        targets.append(Target("numpy", "cpu", "triton", Size.TINY, host_as_gpu))
     targets += [
         Target(library, "cuda:0", backend, Size.HUGE)
         for backend in ("triton", "cublaslt", "native", None)

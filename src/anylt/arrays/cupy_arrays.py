@@ -86,6 +86,11 @@ class Cupy(NumpyLike):
         return dtype if exact else dtypes.epilogue_dtype(dtype, "float64")
 
     def matmul(self, a: Any, b: Any, out: Any) -> None:
+        if _current_stream().is_capturing():
+            raise Unsupported(
+                "backend 'native' cannot run while a stream is being captured, since CuPy then refuses its own "
+                "matmul; use backend='triton' or 'cublaslt', or call it outside the capture"
+            )
         if out.flags.c_contiguous:
             cupy.matmul(a, b, out=out)
         else:

@@ -1,0 +1,85 @@
+"""What our kernels compile to for NVIDIA's GPUs. None of this needs one."""
+
+import pytest
+
+from kernels.compiled import compiled
+from kernels.hopper_routes import ROUTES
+from support.cases import Case
+from support.kernels import GPUS, launches_of, needs_triton, points_of, tile_size
+from support.layouts import TRANSPOSED, Layout
+
+pytestmark = [needs_triton, pytest.mark.slow]
+
+#: A thread's. An epilogue with c, bias and residual holds three tiles at once, and may spill more.
+_TRIVIAL_SPILL_BYTES, _FULL_EPILOGUE_SPILL_BYTES = 64, 128
+_REGISTERS_OF_A_BLOCK = 1 << 16
+_ANY_MATRIX_INSTRUCTION = r"\w*MMA"
+
+
+def compiled_to_fit(launch, device, spill_bytes=_TRIVIAL_SPILL_BYTES):
+    code = compiled(launch, device)
+    shared_bytes = code.metadata.shared + launch.own_shared_bytes
+    assert shared_bytes <= device.shared_memory_bytes
+    assert code.resources["REG"] * 32 * code.metadata.num_warps <= _REGISTERS_OF_A_BLOCK
+    assert code.resources["STACK"] <= spill_bytes
+    assert not getattr(code.metadata, "global_scratch_size", 0)
+    return code
+
+
+def assert_products_overlap(code):
+    """Where the assembler doubts that wgmma is safe, it only warns, and waits for each one: at half the speed."""
+    products = code.instructions("HGMMA")
+    assert [text for text in products if "gsb0" not in text], products
+
+
+@pytest.mark.parametrize("route", ROUTES, ids=str)
+def test_hopper(route):
+    device = GPUS["sm_90"]
+    (launch,) = launches_of(route.points(route.case(), device)[-1], device)
+    code = compiled_to_fit(
+        launch, device, _FULL_EPILOGUE_SPILL_BYTES if route.epilogue else _TRIVIAL_SPILL_BYTES
+    )
+    products = code.instructions(r"HGMMA\.64x\d+x16\.F32")
+    assert products
+    assert {".BF16" in text for text in products} == {route.dtype == "bfloat16"}
+    assert_products_overlap(code)
+    assert code.instructions("UTMALDG")
+    assert bool(code.instructions("LDGSTS")) == (route.a == "lines")
+    assert bool(code.instructions("UTMASTG")) == (route.out == "boxes")
+
+
+@pytest.mark.parametrize(
+    ("arch", "kernel", "dtype", "instruction"),
+    [
+        ("sm_80", "portable", "float16", r"HMMA\.16816\.F32 "),
+        ("sm_80", "portable", "bfloat16", r"HMMA\.16816\.F32\.BF16"),
+        ("sm_80", "portable", "int8", r"IMMA\.16832\.S8\.S8"),
+        ("sm_80", "portable", "float32", "FFMA"),
+        ("sm_80", "portable", "float64", "DMMA"),
+        ("sm_90", "portable", "float16", "HGMMA"),
+        ("sm_90", "portable", "int32", "IMAD"),
+        ("sm_90", "portable_tma", "bfloat16", r"HGMMA.*\.BF16"),
+        ("sm_100", "portable", "float16", "UTCHMMA"),
+        ("sm_100", "portable_tma", "bfloat16", "UTCHMMA"),
+    ],
+)
+def test_portable(arch, kernel, dtype, instruction):
+    device, case = GPUS[arch], Case((512, 2048), (2048, 512), dtype, layouts={"b": TRANSPOSED})
+    points = [point for point in points_of(case, device) if point.kernel == kernel]
+    (launch,) = launches_of(max(points, key=lambda x: (tile_size(x), x.tiling.schedule.shared)), device)
+    code = compiled_to_fit(launch, device)
+    assert code.instructions(instruction)
+    # In float32 they would round the operands to TF32.
+    assert bool(code.instructions(_ANY_MATRIX_INSTRUCTION)) == ("MMA" in instruction)
+    assert bool(code.instructions("UTMALDG")) == (kernel == "portable_tma")
+    if "HGMMA" in instruction:
+        assert_products_overlap(code)
+
+
+@pytest.mark.parametrize("arch", GPUS)
+def test_packing_stores_16_bytes_at_once(arch):
+    device, case = GPUS[arch], Case((512, 1021), (1021, 512), layouts={"a": Layout(offset=1)})
+    point = next(point for point in points_of(case, device) if point.packings)
+    stores = compiled_to_fit(launches_of(point, device)[0], device).instructions("STG")
+    assert stores
+    assert all(".128" in text for text in stores), stores
