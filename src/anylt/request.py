@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from typing import NamedTuple
 
 from anylt import dtypes
 from anylt.epilogue import ACTIVATIONS, GATED_ACTIVATIONS, Epilogue
@@ -12,6 +13,17 @@ from anylt.problem import Operand, Problem
 from anylt.spec import Spec
 
 EPILOGUE_INPUTS = ("c", "bias", "residual")
+
+
+class Constraints(NamedTuple):
+    """What the caller asks of how the work is done."""
+
+    #: A row's bits depend neither on the other rows nor on their number.
+    batch_invariant: bool = False
+    #: The most compute units that may be kept busy, or None for all.
+    compute_units: int | None = None
+    #: Partial sums may be added in any order, so that results can differ from run to run.
+    atomic: bool = False
 
 
 @dataclass(frozen=True)
@@ -25,6 +37,7 @@ class Request:
     has_product: bool
     #: What a and b are converted to.
     dtype: str
+    constraints: Constraints = Constraints()  # noqa: RUF009
 
     @property
     def names(self) -> tuple[str, ...]:

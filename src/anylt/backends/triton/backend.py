@@ -6,7 +6,7 @@ from typing import Any
 
 from anylt import cost, dtypes
 from anylt.arrays.base import Library
-from anylt.backends.base import Algorithm, Backend, Candidate, Copy, Launcher, Offer, Rejection
+from anylt.backends.base import Backend, Candidate, Copy, Launcher, Offer, Rejection
 from anylt.backends.staging import Staging, conversions, empty_offer
 from anylt.backends.triton import estimate, self_test, space
 from anylt.backends.triton.arguments import Launch
