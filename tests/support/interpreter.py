@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from anylt.arrays.numpy_arrays import Numpy
-from anylt.backends.triton import backend, portable
+from anylt.backends.triton import backend, portable_tiles
 from anylt.backends.triton.compiler import COMPILER
 from anylt.device import HOST, Device
 from anylt.planning import calls, executor, plan
@@ -75,13 +75,13 @@ def _poison_temporaries(patch):
 
 def _offer_only_the_largest_tile(patch):
     """The interpreter's time goes by the number of steps, whatever their size."""
-    tiles = portable.tiles
+    tiles = portable_tiles.tiles
 
     def largest(*arguments):
         tile = max(tiles(*arguments), key=lambda tile: tile.m * tile.n)
         return (tile._replace(k=max(tile.k, 32)),)
 
-    patch.setattr(portable, "tiles", largest)
+    patch.setattr(portable_tiles, "tiles", largest)
 
 
 @contextlib.contextmanager

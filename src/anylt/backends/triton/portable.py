@@ -1,9 +1,9 @@
 """The host side of kernels/portable.py."""
 
 from anylt.backends.triton.arguments import Launch
-from anylt.backends.triton.tiling import Tile, Tiling
+from anylt.backends.triton.tiling import Tiling
 from anylt.device import Device
-from anylt.dtypes import HALVES, ITEMSIZE
+from anylt.dtypes import HALVES
 
 #: The dtypes that `tl.dot` takes, and what puts each on matrix units. Other integers are multiplied and summed.
 MATRIX_FEATURES = {
@@ -14,13 +14,6 @@ MATRIX_FEATURES = {
     "float64": "matrix_float64",
 }
 
-_TILES = {
-    1: (Tile(32, 32, 64, 4, 4), Tile(64, 64, 128, 4, 3), Tile(128, 128, 128, 8, 2)),
-    2: (Tile(16, 16, 64, 1, 16), Tile(32, 32, 64, 4, 4), Tile(64, 64, 64, 4, 3), Tile(128, 128, 64, 8, 2)),
-    4: (Tile(16, 16, 64, 4, 8), Tile(32, 32, 32, 4, 4), Tile(64, 64, 32, 4, 3)),
-    8: (Tile(16, 16, 32, 2, 8), Tile(64, 64, 16, 4, 3)),
-}
-_SUMMING_TILES = (Tile(32, 32, 4, 4, 4),)
 _STAGES = 3
 
 
@@ -28,10 +21,6 @@ def uses_dot(dtype: str, sum_dtype: str, features: frozenset[str]) -> bool:
     if dtype in (*HALVES, "float32"):
         return True
     return sum_dtype != "int64" and MATRIX_FEATURES.get(dtype) in features
-
-
-def tiles(dtype: str, sum_dtype: str, features: frozenset[str]) -> tuple[Tile, ...]:
-    return _TILES[ITEMSIZE[dtype]] if uses_dot(dtype, sum_dtype, features) else _SUMMING_TILES
 
 
 def launch(tiling: Tiling, device: Device, features: frozenset[str], mapped: bool) -> Launch:

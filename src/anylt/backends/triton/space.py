@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from anylt.backends.base import Algorithm, Rejection
-from anylt.backends.triton import hopper, portable
+from anylt.backends.triton import hopper, portable, portable_tiles
 from anylt.backends.triton.arguments import Launch, Stored
 from anylt.backends.triton.packing import Packing
 from anylt.backends.triton.tiling import Tile, Tiling, ceil_div
@@ -121,7 +121,8 @@ def _portable_points(
         ways.add(("portable", (not a.is_vectorisable, not b.is_vectorisable)))
         if "tma" in features and a.operand.dtype in HALVES:
             ways.add(("portable_tma", (not a.is_mappable, not b.is_mappable)))
-    fitting = _fitting(portable.tiles(a.operand.dtype, problem.sum_dtype, features), problem.m, problem.n)
+    tiles = portable_tiles.tiles(a.operand.dtype, problem.sum_dtype, device, features)
+    fitting = _fitting(tiles, problem.m, problem.n)
     for kernel, pack in sorted(ways):
         oriented = _Oriented(problem, False, pack)
         for tile in fitting[-1:] if kernel == "portable_tma" else fitting:
