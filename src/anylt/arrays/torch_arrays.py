@@ -136,7 +136,8 @@ class Torch(Library):
             out.copy_(torch.matmul(a, b, out=out.new_empty(0)))
 
     def activate(self, name: str, array: Any) -> Any:
-        fused = _FUSED_ACTIVATIONS.get(name)
+        # On a CPU, PyTorch's GELU turns Inf into NaN, and the largest floats into Inf.
+        fused = None if name == "gelu" and array.is_cpu else _FUSED_ACTIVATIONS.get(name)
         return fused(array) if fused else super().activate(name, array)
 
     def exp(self, x: Any) -> Any:
