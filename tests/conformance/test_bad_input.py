@@ -74,7 +74,7 @@ _BAD_ARGUMENTS = {
     "precision": ({"precision": "fast"}, Invalid, "precision='fast' is not known; use 'full'"),
     "precision-tf32": ({"precision": "tf32"}, Unsupported, "precision='tf32' is not supported; use 'full'"),
     "backend": ({"backend": "cublas"}, NotFound, "backend='cublas' does not exist; use .*cublaslt"),
-    "backend-absent": ({"backend": "hipblaslt"}, NotFound, "backend='hipblaslt'.*use .*native"),
+    "backend-absent": ({"backend": "opencl"}, NotFound, "backend='opencl'.*use .*native"),
     "workspace-negative": ({"workspace_limit": -1}, Invalid, "workspace_limit must be .*0 or more"),
     "workspace-fraction": ({"workspace_limit": 1.5}, Invalid, "workspace_limit must be a whole number"),
     "device-index": ({"device": 99}, Invalid, "device=99 is not a device here; use .*'cpu'"),
@@ -124,7 +124,7 @@ def test_linear_names_its_own_arguments(target):
         target.linear(x, w.T, residual=x)
 
 
-@pytest.mark.parametrize("backend", ["triton", "cublaslt"])
+@pytest.mark.parametrize("backend", ["triton", "cublaslt", "hipblaslt"])
 def test_a_forced_backend_never_falls_back(backend):
     with pytest.raises(
         (Unsupported, NotFound), match=f"backend='{backend}' cannot run this on cpu.*Leave backend"

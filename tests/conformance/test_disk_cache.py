@@ -1,8 +1,5 @@
 """A cache is only a cache: whatever happens to its files is a miss at worst."""
 
-import errno
-from pathlib import Path
-
 import pytest
 
 from anylt import cache
@@ -37,13 +34,15 @@ def test_a_directory_that_cannot_be_written(directory):
     assert cache.load("kernels", "key") is None
 
 
-def test_a_full_disk_leaves_nothing_behind(directory, monkeypatch):
-    def fill_up(path, content):
-        path.touch()
-        raise OSError(errno.ENOSPC, "No space left on device")
+def test_a_full_disk_leaves_nothing_behind(directory):
+    source = """
+import resource
+from anylt import cache
 
-    monkeypatch.setattr(Path, "write_bytes", fill_up)
-    cache.store("kernels", "key", PAYLOAD)
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+cache.store("kernels", "key", bytes(4096))
+"""
+    assert_succeed(start_python(source, cache=directory))
     assert list((directory / "kernels").iterdir()) == []
 
 

@@ -39,6 +39,7 @@ class RecordingGpu(Gpu):
     """Reads the parameters at each launch as the driver does: by the sizes that the kernel declares."""
 
     current = setting_up = contextlib.nullcontext
+    is_current = driver_path = upload = download = None
 
     def __init__(self, device, sizes):
         self.device, self.sizes, self.launches, self.layouts = device, sizes, [], []

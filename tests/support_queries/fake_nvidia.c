@@ -26,6 +26,7 @@ int cuInit(int flags) {
     qsort(gpus, count, sizeof *gpus, newer);
     return count ? 0 : 100;
 }
+int cuCtxGetCurrent(void **out) { *out = NULL; return 0; }
 int cuDeviceGetCount(int *out) { *out = count; return 0; }
 int cuDeviceGet(int *out, int ordinal) { *out = ordinal; return ordinal < count ? 0 : 101; }
 int cuDeviceGetName(char *out, int size, int gpu) { snprintf(out, size, "Model %d", gpus[gpu]); return 0; }
