@@ -10,6 +10,7 @@ FLOATS = ("float16", "bfloat16", "float32", "float64")
 COMPLEXES = ("complex64", "complex128")
 INTEGERS = tuple(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u"))
 HALVES = FLOATS[:2]
+REAL_OF = dict(zip(COMPLEXES, FLOATS[2:], strict=True))
 
 ITEMSIZE = {"bfloat16": 2} | {
     name: np.dtype(name).itemsize for name in ("bool", *INTEGERS, *FLOATS, *COMPLEXES) if name != "bfloat16"

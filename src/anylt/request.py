@@ -26,6 +26,9 @@ class Constraints(NamedTuple):
     atomic: bool = False
 
 
+UNCONSTRAINED = Constraints()
+
+
 @dataclass(frozen=True)
 class Request:
     #: a, b, the epilogue's inputs in its order, out. Launchers take arrays in the same order.
@@ -37,7 +40,7 @@ class Request:
     has_product: bool
     #: What a and b are converted to.
     dtype: str
-    constraints: Constraints = Constraints()  # noqa: RUF009
+    constraints: Constraints = UNCONSTRAINED
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -98,6 +101,7 @@ def make_request(
     has_product: bool,
     has_c: bool,
     promote: Callable[[str, str], str],
+    constraints: Constraints = UNCONSTRAINED,
 ) -> Request:
     """Check a call's arrays, given by argument name, against each other. `has_c` is False if beta is zero."""
     a, b = (specs[name] for name in operand_names(linear))
@@ -129,7 +133,12 @@ def make_request(
         activation = None
     arrays = (a, b, *(specs[name] for name in inputs), out)
     return Request(
-        arrays, Epilogue(inputs, activation), linear, has_product, dtypes.operand_dtype(dtype, result)
+        arrays,
+        Epilogue(inputs, activation),
+        linear,
+        has_product,
+        dtypes.operand_dtype(dtype, result),
+        constraints,
     )
 
 

@@ -20,8 +20,8 @@ from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle, interpreter_builder
 from triton.runtime.jit import JITFunction
 
-from anylt.backends.triton.arguments import BRANCHES, TRITON_TYPES, Address, Integer, Scalar, TensorMap
-from anylt.backends.triton.kernels.epilogue import constant_for
+from anylt.backends.triton.arguments import BRANCHES, TRITON_TYPES, Address, FixUp, Integer, Scalar, TensorMap
+from anylt.backends.triton.kernels.compile import constant_for
 from support.kernels import materialise
 
 #: The interpreter's state is global.
@@ -36,7 +36,8 @@ def run(launch, addresses, alpha, beta, stream):
     trees = dict(launch.arguments)
     if trees.get("SHARES") is False:
         # There may be no workspace: these then point anywhere, and give the kernel only their types.
-        trees |= {name: trees[name]._replace(alignment=1) for name in ("counters", "slots")}
+        counters, slots, *others = trees["fix_up"]
+        trees["fix_up"] = FixUp(counters._replace(alignment=1), slots._replace(alignment=1), *others)
     with _one_at_a_time, _interpreting(), np.errstate(all="ignore"):
         leaf = partial(_leaf, addresses, (alpha, beta))
         arguments = [_typed(materialise(tree, leaf, constant_for)) for tree in trees.values()]
@@ -66,7 +67,7 @@ def _leaf(addresses, scalars, leaf):
             assert address % leaf.alignment == 0, (leaf, hex(address))
             return _scalar(address, "uint64", tl.str_to_ty("*" + TRITON_TYPES[leaf.dtype], None))
         case Scalar():
-            return _scalar(scalars[leaf.which], leaf.dtype)
+            return _scalar(leaf.of(scalars), leaf.dtype)
         case TensorMap():
             # The interpreter itself checks the alignment of the address, the strides and each box.
             assert min(leaf.shape) > 0 and min(leaf.strides) > 0 and max(leaf.block) <= _LARGEST_BOX, leaf

@@ -6,12 +6,15 @@ import operator
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from anylt import backends, dtypes
 from anylt.errors import BackendNotFound, InvalidInput, Unsupported
+from anylt.request import Constraints
 
 _PRECISIONS = ("full", "ieee")
 _UNSUPPORTED_PRECISIONS = ("high", "tf32")
-_UNSUPPORTED_BACKENDS = ("hipblaslt", "opencl")
+_UNSUPPORTED_BACKENDS = ("opencl",)
 _NAMES = (
     "out",
     "out_dtype",
@@ -20,6 +23,8 @@ _NAMES = (
     "device",
     "workspace_limit",
     "batch_invariant",
+    "compute_units",
+    "atomic",
     "precision",
 )
 
@@ -29,6 +34,7 @@ class Options(NamedTuple):
     backend: str | None
     device: Any
     workspace_limit: int | None
+    constraints: Constraints
 
 
 def parse_options(given: Mapping[str, Any]) -> Options:
@@ -38,8 +44,6 @@ def parse_options(given: Mapping[str, Any]) -> Options:
             raise InvalidInput(f"unknown option {name!r}: {hint}the options are {', '.join(_NAMES)}")
     if given.get("epilogue") is not None:
         raise Unsupported("epilogue= is not supported; use bias, c, residual and activation")
-    if given.get("batch_invariant"):
-        raise Unsupported("batch_invariant=True is not supported; leave it out")
     precision = given.get("precision", "full")
     if precision in _UNSUPPORTED_PRECISIONS:
         raise Unsupported(f"precision={precision!r} is not supported; use 'full' or 'ieee'")
@@ -51,7 +55,21 @@ def parse_options(given: Mapping[str, Any]) -> Options:
         _checked_backend(given.get("backend")),
         given.get("device"),
         checked_workspace_limit(given.get("workspace_limit")),
+        _checked_constraints(given),
     )
+
+
+def _checked_constraints(given: Mapping[str, Any]) -> Constraints:
+    batch_invariant, atomic = flags = given.get("batch_invariant", False), given.get("atomic", False)
+    for name, flag in zip(("batch_invariant", "atomic"), flags, strict=True):
+        if not isinstance(flag, bool | np.bool_):
+            raise InvalidInput(f"{name} must be True or False, not {flag!r}")
+    if batch_invariant and atomic:
+        raise InvalidInput(
+            "atomic=True lets bits vary from run to run, which batch_invariant=True forbids; drop one"
+        )
+    units = _checked_count(given.get("compute_units"), "compute_units must be a whole number", 1)
+    return Constraints(bool(batch_invariant), units, bool(atomic))
 
 
 def _checked_backend(name: Any) -> str | None:
@@ -62,11 +80,15 @@ def _checked_backend(name: Any) -> str | None:
 
 
 def checked_workspace_limit(limit: Any) -> int | None:
-    if limit is None:
+    return _checked_count(limit, "workspace_limit must be a whole number of bytes", 0)
+
+
+def _checked_count(count: Any, rule: str, least: int) -> int | None:
+    if count is None:
         return None
-    if isinstance(limit, bool) or not isinstance(limit, numbers.Integral) or limit < 0:
-        raise InvalidInput(f"workspace_limit must be a whole number of bytes, 0 or more, not {limit!r}")
-    return operator.index(limit)
+    if isinstance(count, bool) or not isinstance(count, numbers.Integral) or count < least:
+        raise InvalidInput(f"{rule}, {least} or more, not {count!r}")
+    return operator.index(count)
 
 
 def checked_number(value: Any, argument: str) -> complex:

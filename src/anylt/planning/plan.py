@@ -207,6 +207,7 @@ def checked_request(
         has_product=checked_number(alpha, "alpha") != 0,
         has_c=checked_number(beta, "beta") != 0,
         promote=(described.library or library_named("numpy")).promote,
+        constraints=options.constraints,
     )
 
 

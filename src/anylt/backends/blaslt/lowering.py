@@ -38,6 +38,12 @@ class Lowered(NamedTuple):
 
 
 def lower(request: Request, vendor: Vendor) -> Lowered:
+    if request.constraints.batch_invariant:
+        raise Unsupported(
+            "it does not promise batch_invariant=True: its kernels change with the number of rows"
+        )
+    if request.constraints.compute_units:
+        raise Unsupported("it takes compute_units as a hint at most")
     if request.dtype not in vendor.data_types or request.dtype == "int32":
         raise Unsupported(f"it has no {request.dtype} product")
     if request.sum_dtype not in vendor.compute_types:
@@ -102,6 +108,13 @@ def _fused(request: Request, vendor: Vendor) -> Lowered | None:
             return None
         fused += (activation,)
     if len(inputs) > 1 or fused not in vendor.epilogues:
+        return None
+    # Some kernels for misaligned matrices round the product before they add to it.
+    if (
+        (inputs or fused)
+        and d.dtype in dtypes.HALVES
+        and min(x.alignment for x in (a, b, d)) < FULL_ALIGNMENT
+    ):
         return None
     addend = next(iter(inputs), None)
     c = matrix(inputs[addend], problem.m, problem.n, transposable=False) if addend else d

@@ -50,14 +50,8 @@ CUBLASLT = Vendor(
     },
     compute_types={"float32": 68, "complex64": 68, "float64": 70, "complex128": 70, "int32": 72},
     operations={"N": 0, "T": 1, "C": 2},
-    epilogues={
-        (): 1,
-        ("relu",): 2,
-        ("bias",): 4,
-        ("bias", "relu"): 6,
-        ("gelu_tanh",): 32,
-        ("bias", "gelu_tanh"): 36,
-    },
+    # Its GELU takes an approximate tanh, whose error shows in 16-bit results.
+    epilogues={(): 1, ("relu",): 2, ("bias",): 4, ("bias", "relu"): 6},
     matmul_attributes={"transa": 3, "transb": 4, "epilogue": 7, "bias_pointer": 8, "bias_data_type": 26},
     layout_attributes={"batch_count": 5, "strided_batch_offset": 6},
     preferences={

@@ -11,6 +11,7 @@ from anylt.backends.native.panels import Panel, cut_to_fit
 from anylt.backends.staging import finish
 from anylt.device import Device, Location
 from anylt.epilogue import Epilogue
+from anylt.errors import Unsupported
 from anylt.request import Request
 
 
@@ -61,6 +62,11 @@ class _Launcher:
             if not self.integer:
                 dtype = library.product_dtype(dtype, self.location)
             widened = dtype != request.sum_dtype
+            if request.constraints.batch_invariant and request.epilogue_dtype not in dtypes.INTEGERS:
+                self._run_by_rows(
+                    library, Panel.whole([*map(library.plain, arrays)], request.linear), dtype, alpha, beta
+                )
+                return
             if self.bare and alpha == 1 and not widened:
                 a, b, out = map(library.plain, arrays)
                 library.matmul(a, b.swapaxes(-1, -2) if request.linear else b, out)
@@ -71,6 +77,18 @@ class _Launcher:
                 self._run_in_out(library, whole, alpha, beta)
             else:
                 self._run_in_panels(library, whole, dtype, alpha, beta)
+
+    def _run_by_rows(self, library: Library, whole: Panel, dtype: str, alpha: Any, beta: Any) -> None:
+        """A library picks kernels by shape, stride and alignment, so it is given each row in the same buffer."""
+        row = library.temporary((1, whole.a.shape[-1]), self.request.dtype, self.location)
+        b, b_place = None, None
+        for place, panel in whole.rows():
+            if place != b_place:
+                # Converted once for all the rows that share it.
+                b, b_place = panel.b if self.integer else library.convert(panel.b, dtype), place
+            library.assign(row, panel.a)
+            sums = self._sums(library, panel._replace(a=row, b=b), dtype, row.shape[1])
+            finish(library, self.request, sums, panel.inputs, panel.out, alpha, beta)
 
     def _run_in_out(self, library: Library, whole: Panel, alpha: Any, beta: Any) -> None:
         self._multiply(library, whole.a, whole.b, whole.out)
@@ -119,6 +137,8 @@ class Native(Backend):
     name = "native"
 
     def offer(self, request: Request, device: Device, workspace_limit: int) -> Offer:
+        if request.constraints.compute_units:
+            raise Unsupported("the array's own library cannot be held to compute_units")
         launcher = _Launcher(request, device.location)
         candidate = Candidate(
             Algorithm(self.name, "matmul"),

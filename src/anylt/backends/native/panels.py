@@ -1,5 +1,6 @@
 """Cuts a product into panels whose temporaries stay small. Only views are made here."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -43,6 +44,17 @@ class Panel(NamedTuple):
                 tuple(_cut(array, axis, part) for array in self.inputs),
                 _cut(self.out, axis, part),
             )
+
+    def rows(self) -> Iterator[tuple[tuple[int, ...], "Panel"]]:
+        """Each row of the result as a panel of matrices, with the batch index of the b that it takes."""
+
+        def clamped(array: Any, index: tuple[int, ...]) -> tuple[int, ...]:
+            return tuple(i * (length > 1) for i, length in zip(index, array.shape, strict=False))
+
+        for index in itertools.product(*map(range, self.out.shape[:-1])):
+            a, *inputs, out = (x[clamped(x, index)][None] for x in (self.a, *self.inputs, self.out))
+            place = clamped(self.b, index[:-1])
+            yield place, Panel(a, self.b[place], tuple(inputs), out)
 
     def slices_of_k(self, step: int) -> Iterator[tuple[Any, Any]]:
         depth = self.a.shape[-1]

@@ -14,8 +14,8 @@ from anylt.spec import FULL_ALIGNMENT, alignment_of
 #: The `Address.source` of the workspace, which follows the operands.
 WORKSPACE = -1
 MAX_STAGES = 8
-#: The end of `Launch.own_shared_bytes`: a barrier for each stage, two more, and a 16-byte message.
-HEADER_BYTES = 8 * (MAX_STAGES + 4)
+#: The end of `Launch.own_shared_bytes`: a barrier for each stage, four more, and a 16-byte message.
+HEADER_BYTES = 8 * (MAX_STAGES + 6)
 
 TRITON_TYPES = {
     "float16": "fp16",
@@ -29,6 +29,11 @@ TRITON_TYPES = {
 def line_pitch(length: int) -> int:
     """The bytes of shared memory for a line of 16-bit elements, with room to shift it."""
     return 2 * length + 16
+
+
+def generated(module: str, **arguments: Any) -> dict[str, Any]:
+    """A compile-time argument: the function that `render` in this module of `kernels` writes."""
+    return {"module": module, "arguments": arguments}
 
 
 # Leaves. Anything else in a tree is a tuple, or a compile-time constant.
@@ -52,6 +57,11 @@ class Scalar(NamedTuple):
     #: 0 for alpha, 1 for beta.
     which: int
     dtype: str
+    #: Kernels take a complex number as two real ones.
+    imaginary: bool = False
+
+    def of(self, scalars: tuple[Any, ...]) -> Any:
+        return scalars[self.which].imag if self.imaginary else scalars[self.which].real
 
 
 class TensorMap(NamedTuple):
@@ -60,8 +70,8 @@ class TensorMap(NamedTuple):
     strides: tuple[int, ...]
     block: tuple[int, ...]
 
-    def layout(self, box: list[int], swizzle: int) -> TensorMapLayout:
-        return TensorMapLayout(ITEMSIZE[self.address.dtype], self.shape, self.strides, tuple(box), swizzle)
+    def layout(self, box: tuple[int, ...], swizzle: int) -> TensorMapLayout:
+        return TensorMapLayout(ITEMSIZE[self.address.dtype], self.shape, self.strides, box, swizzle)
 
 
 Leaf = Integer | Address | Scalar | TensorMap
@@ -82,12 +92,33 @@ class Matrices(NamedTuple):
     columns: Any
 
 
+class Batch(NamedTuple):
+    """A batch of matrices whose own sizes and strides are compiled in."""
+
+    pointer: Any
+    outer: Any
+    inner: Any
+
+
 class Tiles(NamedTuple):
     down: Any
     across: Any
     group: Any
     #: The length of the inner batch mode, or None with no batch.
     inner: Any
+    #: How many chiplets blocks are dealt to, or 1 to leave workers in the hardware's order.
+    chiplets: Any
+
+
+class FixUp(NamedTuple):
+    """Where the contributors to a shared tile meet."""
+
+    counters: Any
+    slots: Any
+    #: How many slots the last contributor loads together.
+    at_once: Any
+    #: All add into one slot, which is zero at the launch, in whatever order they arrive.
+    atomic: Any
 
 
 class Boxes(NamedTuple):
@@ -98,7 +129,7 @@ class Boxes(NamedTuple):
     inner: Any
 
 
-BRANCHES = {branch.__name__: branch for branch in (Matrices, Tiles, Boxes, Schedule)}
+BRANCHES = {branch.__name__: branch for branch in (Matrices, Batch, Tiles, FixUp, Boxes, Schedule)}
 
 
 class Launch(NamedTuple):

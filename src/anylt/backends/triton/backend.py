@@ -57,6 +57,7 @@ class _Options:
         self, request: Request, device: Device, features: frozenset[str], workspace_limit: int
     ) -> None:
         self.device, self.features, self.workspace_limit = device, features, workspace_limit
+        self.constraints = request.constraints
         self.staging = Staging(request, conversions(request))
         problem = self.staging.request.problem
         if not problem.k:
@@ -67,7 +68,7 @@ class _Options:
         self.ranked, self.rejections = self._rank(self.problem)
 
     def _rank(self, problem: Problem) -> tuple[list[tuple[float, space.Point]], list[Rejection]]:
-        points, rejections = space.points(problem, self.device, self.features)
+        points, rejections = space.points(problem, self.device, self.features, self.constraints)
         staging = cost.copy_seconds(self.staging.nbytes, len(self.staging.copies), self.device)
         rates = cost.Rates.of(self.device, self.features)
         timed = [(staging + self.loop.launches * estimate.seconds(p, rates), p) for p in points]
@@ -85,7 +86,9 @@ class _Options:
         if a.column == out.column == 1 and a.row in (0, problem.k) and out.row in (0, problem.n):
             dense = (a._replace(row=problem.k), b, *inputs, out._replace(row=problem.n))
             weight = problem._replace(m=0, operands=dense)
-            COMPILER.prepare((weight, self.device), partial(self._variants_for, weight), self.device.arch)
+            COMPILER.prepare(
+                (weight, self.device, self.constraints), partial(self._variants_for, weight), self.device.arch
+            )
 
     def _variants_for(self, weight: Problem) -> Iterator[str]:
         for rows in _LIKELY_ROWS:
@@ -120,11 +123,11 @@ class Triton(Backend):
             raise Unsupported("it needs a GPU")
         if not (support := capabilities.capabilities(device.arch).support):
             raise Unsupported(support.reason)
-        if request.epilogue_dtype in dtypes.COMPLEXES:
-            raise Unsupported("it has no complex kernels")
         if 0 in request.out.shape:
             return empty_offer(self.name)
         options = _Options(request, device, capabilities.device_features(device), workspace_limit)
+        if not options.ranked:
+            raise Unsupported("; ".join(f"{subject}: {reason}" for subject, reason in options.rejections))
         return Offer(options.best(options.ranked)[0], options.candidates, options.prepare_other_rows)
 
 

@@ -93,6 +93,8 @@ PORTABLE = Fit(
 
 
 def seconds(point: Point, rates: Rates) -> float:
+    if point.share:
+        return 1e-5
     fit = HOPPER if point.routes else PORTABLE
     tiling, routes = point.tiling, point.routes
     problem, tile, schedule = tiling.problem, tiling.tile, tiling.schedule

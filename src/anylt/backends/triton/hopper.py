@@ -11,8 +11,20 @@ from anylt.dtypes import HALVES
 NEEDS = frozenset({"wgmma", "tma", "dependent_launch"})
 
 #: For products with a long side and a short one, which is made n: the instruction's m is always 64.
-NARROW_TILES = (Tile(64, 16, 128, 4), Tile(64, 32, 128, 4), Tile(64, 64, 128, 4), Tile(64, 128, 64, 4))
-WIDE_TILES = (Tile(128, 64, 64, 8), Tile(128, 128, 64, 8), Tile(128, 256, 64, 8))
+#: Two blocks of the second fit on a compute unit, so one product's start overlaps the end of the one before.
+NARROW_TILES = (
+    Tile(64, 16, 128, 4),
+    Tile(64, 16, 128, 4, resident=2),
+    Tile(64, 32, 128, 4),
+    Tile(64, 64, 128, 4),
+    Tile(64, 128, 64, 4),
+)
+WIDE_TILES = (
+    Tile(128, 64, 64, 8),
+    Tile(128, 128, 64, 8),
+    Tile(128, 128, 64, 4, teams=2),
+    Tile(128, 256, 64, 8),
+)
 
 #: The barriers and the compiler's own scratch.
 _RESERVED_BYTES = 1024
@@ -43,12 +55,13 @@ def routes(a: Stored, out: Stored, tile: Tile, device: Device) -> Iterator[Route
     """The routes that are worth weighing for a tile."""
     a_route = "boxes" if a.is_mappable else "lines"
     a_bytes = 2 * tile.m * tile.k if a.is_mappable else _lines_bytes(tile.m, tile.k, a.by_rows)
-    room, stage_bytes = device.shared_memory_bytes - _RESERVED_BYTES, a_bytes + 2 * tile.n * tile.k
+    room = (device.shared_memory_bytes + _RESERVED_BYTES) // tile.resident - 2 * _RESERVED_BYTES
+    stage_bytes = a_bytes + 2 * tile.n * tile.k
     # Boxes are stored in whole 16-byte pieces, and cannot undo the interleaving of a's rows.
     aligned = out.is_mappable and out.is_vectorisable
     ways = [("registers", 0, 0)]
     if tile.n > 32 and aligned and (a.is_mappable or not a.by_rows) and out.operand.itemsize <= 4:
-        columns, column_bytes = tile.n, tile.m * out.operand.itemsize
+        columns, column_bytes = tile.n, tile.teams * tile.m * out.operand.itemsize
         while columns > 64 and room - columns * column_bytes < _ENOUGH_STAGES * stage_bytes:
             columns //= 2
         ways = [("boxes", columns, columns * column_bytes)]
@@ -58,6 +71,8 @@ def routes(a: Stored, out: Stored, tile: Tile, device: Device) -> Iterator[Route
             *ways * (aligned and out.by_rows),
         ]
     for out_route, columns, out_bytes in ways:
+        if tile.teams * tile.resident > 1 and "lines" in (a_route, out_route):
+            continue
         if (stages := (room - out_bytes) // stage_bytes) >= _MIN_STAGES:
             yield Routes(a_route, out_route, min(stages, MAX_STAGES), columns)
 
@@ -70,9 +85,9 @@ def launch(tiling: Tiling, way: Routes, device: Device) -> Launch:
     out_bytes = _lines_bytes(tile.m, tile.n, out.by_rows) * out_as_lines
 
     # The groups that load and store hand most of their registers to those that multiply.
-    multiplying_groups = tile.warps // 4
+    multiplying_groups = tile.teams * tile.warps // 4
     groups = multiplying_groups + 1 + out_as_lines
-    at_launch, loading = _REGISTERS // groups // 8 * 8, 64 if a_as_lines else 40
+    at_launch, loading = _REGISTERS // (groups * tile.resident) // 8 * 8, 64 if a_as_lines else 40
     multiplying = (at_launch * groups - loading - _STORING_REGISTERS * out_as_lines) // multiplying_groups
     sums = tile.m * tile.n // (32 * tile.warps)
     spare = min(multiplying - sums - (64 if a_as_lines else 40), 64)
@@ -93,8 +108,10 @@ def launch(tiling: Tiling, way: Routes, device: Device) -> Launch:
         "LINES_OUT_BYTES": out_bytes,
         # Loading the epilogue's inputs before the products hides their latency, if registers allow.
         "INPUTS_FIRST": held <= spare,
+        "TEAMS": tile.teams,
         "LOADING_REGISTERS": loading,
-        "STORING_REGISTERS": _STORING_REGISTERS,
+        "STORING_REGISTERS": _STORING_REGISTERS * out_as_lines,
+        "TEAM_REGISTERS": multiplying // 8 * 8,
     }
     options = {"num_warps": tile.warps, "maxnreg": at_launch}
     # The kernel rounds its own memory's address down to 16 bytes.

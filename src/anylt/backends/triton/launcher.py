@@ -78,7 +78,7 @@ class _Parameters:
         return self._changing.pack(
             *[encode(addresses[at.source] + at.offset) for encode, at in self._encoders],
             *[addresses[at.source] + at.offset for at in self._addresses],
-            *[scalars[scalar.which] for scalar in self._scalars],
+            *[scalar.of(scalars) for scalar in self._scalars],
         )
 
 

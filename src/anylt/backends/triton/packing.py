@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from anylt.backends.triton.arguments import WORKSPACE, Launch, Stored
+from anylt.backends.triton.arguments import WORKSPACE, Integer, Launch, Stored
 from anylt.backends.triton.tiling import ceil_div, needs_wide_indices, tiles_argument, workspace_aligned
 from anylt.problem import Operand
 from anylt.spec import FULL_ALIGNMENT
@@ -18,9 +18,10 @@ class Packing(NamedTuple):
     #: The batch modes' lengths, 1 where the operand is broadcast.
     batch: tuple[int, ...]
     nbytes: int
+    most_blocks: int
 
     @classmethod
-    def of(cls, original: Stored, batch: tuple[int, ...], offset: int) -> "Packing":
+    def of(cls, original: Stored, batch: tuple[int, ...], offset: int, most_blocks: int) -> "Packing":
         lines, size = original.as_lines(), original.operand.itemsize
         length = lines.columns + -lines.columns % (FULL_ALIGNMENT // size)
         # Long lines also start on a cache line, so that no load straddles two.
@@ -30,7 +31,7 @@ class Packing(NamedTuple):
         operand = Operand(lines.operand.dtype, strides, pitch, 1, FULL_ALIGNMENT)
         packed = Stored(operand, lines.rows, length, WORKSPACE, offset)
         nbytes = workspace_aligned(math.prod(own) * lines.rows * pitch * size)
-        return cls(original, packed if original.by_rows else packed.transposed(), own, nbytes)
+        return cls(original, packed if original.by_rows else packed.transposed(), own, nbytes, most_blocks)
 
     def reason(self) -> str:
         original = self.original
@@ -45,14 +46,16 @@ class Packing(NamedTuple):
         length = 256 if packed.columns > 64 else 16
         lines = _BLOCK_ELEMENTS // length
         down, across = ceil_div(packed.rows, lines), ceil_div(packed.columns, length)
-        wide = needs_wide_indices(packed.rows, packed.columns)
+        count = math.prod(self.batch) * down * across
+        wide = needs_wide_indices(packed.rows, packed.columns, 2 * count)
         arguments = {
             "source": source.matrices(wide),
             "packed": packed.matrices(wide),
             "tiles": tiles_argument(down, across, 1, self.batch, wide),
+            "count": Integer(count, wide),
             "LINES": lines,
             "LENGTH": length,
             "EARLY_START": early_start,
         }
-        blocks = math.prod(self.batch) * down * across
+        blocks = min(count, self.most_blocks)
         return Launch("pack", f"anylt_pack_{packed.operand.dtype}", arguments, blocks, {"num_warps": 4})

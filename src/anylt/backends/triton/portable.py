@@ -39,5 +39,11 @@ def launch(tiling: Tiling, device: Device, features: frozenset[str], mapped: boo
         "DOT": uses_dot(a.operand.dtype, problem.sum_dtype, features),
         "SHARES": tiling.schedule.shared > 0,
     }
-    options = {"num_warps": tile.warps, "num_stages": min(_STAGES, device.shared_memory_bytes // stage_bytes)}
+    # Matrices of one step have nothing to overlap but each other, so more of them should fit.
+    stages = (
+        1
+        if problem.batch and problem.k <= tile.k
+        else min(_STAGES, device.shared_memory_bytes // stage_bytes)
+    )
+    options = {"num_warps": tile.warps, "num_stages": stages}
     return Launch("portable", tiling.name("portable"), arguments, tiling.schedule.workers, options)

@@ -2,9 +2,19 @@
 
 from typing import Any, NamedTuple
 
-from anylt.backends.triton.arguments import WORKSPACE, Address, Integer, Scalar, Stored, Tiles
+from anylt.backends.triton.arguments import (
+    WORKSPACE,
+    Address,
+    FixUp,
+    Integer,
+    Launch,
+    Scalar,
+    Stored,
+    Tiles,
+    generated,
+)
 from anylt.device import Device
-from anylt.dtypes import ITEMSIZE
+from anylt.dtypes import INTEGERS, ITEMSIZE
 from anylt.problem import Problem
 from anylt.schedule import Schedule
 
@@ -25,9 +35,11 @@ def needs_wide_indices(*counts: int) -> bool:
     return max(counts) > _LARGEST_NARROW
 
 
-def tiles_argument(down: int, across: int, group: int, batch: tuple[int, ...], wide: bool) -> Tiles:
+def tiles_argument(
+    down: int, across: int, group: int, batch: tuple[int, ...], wide: bool, chiplets: int = 1
+) -> Tiles:
     counts = (Integer(count, wide) for count in (down, across, min(group, down)))
-    return Tiles(*counts, Integer(batch[-1], wide) if batch else None)  # type: ignore[call-arg]
+    return Tiles(*counts, Integer(batch[-1], wide) if batch else None, chiplets)  # type: ignore[call-arg]
 
 
 class Tile(NamedTuple):
@@ -37,9 +49,11 @@ class Tile(NamedTuple):
     warps: int
     #: How many blocks must fit on a compute unit together.
     resident: int = 1
+    #: Groups of `warps` that take a block's tiles in turn, so that one's epilogue runs under another's products.
+    teams: int = 1
 
     def __str__(self) -> str:
-        return f"{self.m}x{self.n}x{self.k}"
+        return f"{self.m}x{self.n}x{self.k}" + f"_{self.teams}teams" * (self.teams > 1)
 
 
 class Tiling(NamedTuple):
@@ -51,6 +65,9 @@ class Tiling(NamedTuple):
     schedule: Schedule
     #: Where the counters and the slots start: after the packed operands.
     workspace_start: int
+    #: See `Tiles` and `FixUp`.
+    chiplets: int = 1
+    atomic: bool = False
 
     @property
     def wide(self) -> bool:
@@ -60,12 +77,21 @@ class Tiling(NamedTuple):
 
     @property
     def _slots_start(self) -> int:
-        return self.workspace_start + workspace_aligned(8 * self.schedule.shared_tiles)
+        return self.workspace_start + workspace_aligned(8 * self.schedule.joins)
 
     @property
     def workspace_bytes(self) -> int:
         slot_bytes = self.tile.m * self.tile.n * ITEMSIZE[self.problem.sum_dtype]
-        return self._slots_start + self.schedule.slots * slot_bytes
+        return self._slots_start + (self.schedule.joins if self.atomic else self.schedule.slots) * slot_bytes
+
+    def clearing(self, early_start: bool) -> Launch:
+        """The launch that must come before an atomic fix-up."""
+        arguments = {
+            "words": Address(WORKSPACE, "int32", self._slots_start),
+            "count": Integer((self.workspace_bytes - self._slots_start) // 4, multiple=4),
+            "EARLY_START": early_start,
+        }
+        return Launch("clear", "anylt_clear", arguments, self.schedule.workers, {"num_warps": 4})
 
     def name(self, family: str) -> str:
         problem = self.problem
@@ -83,14 +109,19 @@ class Tiling(NamedTuple):
             "inputs": tuple(stored.matrices(wide, broadcasts=True) for stored in self.stored[2:-1]),
             "alpha": Scalar(0, problem.epilogue_dtype),
             "beta": Scalar(1, problem.epilogue_dtype) if "c" in problem.epilogue.inputs else None,
-            "tiles": tiles_argument(down, across, group, problem.batch, wide),
+            "tiles": tiles_argument(down, across, group, problem.batch, wide, self.chiplets),
             "schedule": Schedule(*(Integer(count, wide) for count in self.schedule)),  # type: ignore[arg-type]
-            "counters": Address(WORKSPACE, "int64", self.workspace_start),
-            "slots": Address(WORKSPACE, problem.sum_dtype, self._slots_start),
+            "fix_up": FixUp(
+                Address(WORKSPACE, "int64", self.workspace_start),
+                Address(WORKSPACE, problem.sum_dtype, self._slots_start),
+                # As many as 64 registers a thread hold, so that their loads overlap.
+                max(1, min(8, 64 * 32 * tile.warps // (tile.m * tile.n))),
+                self.atomic,
+            ),
             "BLOCK_M": tile.m,
             "BLOCK_N": tile.n,
             "BLOCK_K": tile.k,
-            # As many as 64 registers a thread hold, so that their loads overlap.
-            "SLOTS_AT_ONCE": max(1, min(8, 64 * 32 * tile.warps // (tile.m * tile.n))),
-            "EPILOGUE": problem.epilogue._asdict(),
+            "EPILOGUE": generated(
+                "epilogue", **problem.epilogue._asdict(), floats=problem.epilogue_dtype not in INTEGERS
+            ),
         }

@@ -5,11 +5,14 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 
 from anylt import schedule as _schedule
-from anylt.backends.triton.arguments import Boxes, Matrices, Tiles
+from anylt.backends.triton.arguments import Boxes, FixUp, Matrices, Tiles
 from anylt.schedule import Schedule
 
 assignment = triton.jit(_schedule.assignment)
 piece = triton.jit(_schedule.piece)
+steps_before = triton.jit(_schedule.steps_before)
+_chiplet_worker = triton.jit(_schedule.chiplet_worker)
+_join_of = triton.jit(_schedule.join_of)
 _contributors = triton.jit(_schedule.contributors)
 _tile_position = triton.jit(_schedule.tile_position)
 
@@ -28,6 +31,14 @@ def await_previous_kernel(EARLY_START: constexpr) -> None:
     """Must come before any access to global memory. It also lets the next kernel start its own prologue."""
     if EARLY_START:
         instruction("griddepcontrol.wait; griddepcontrol.launch_dependents;")
+
+
+@triton.jit
+def this_worker(tiles: Tiles, schedule: Schedule) -> tensor:
+    worker = tl.program_id(0).to(schedule.depth.dtype)  # type: ignore[attr-defined]
+    if tiles.chiplets > 1:
+        worker = _chiplet_worker(worker, schedule.workers, tiles.chiplets)
+    return worker
 
 
 @triton.jit
@@ -53,7 +64,7 @@ def pointers(x: Matrices, outer: tensor, inner: tensor, rows: tensor, columns: t
 def box_at(x: Boxes, outer: tensor, inner: tensor, row: tensor, column: tensor, BY_ROWS: constexpr) -> tensor:
     place = (row, column) if BY_ROWS else (column, row)
     if x.outer is not False:
-        place = (outer * x.outer, inner * x.inner, place[0], place[1])
+        place = (outer * x.outer, inner * x.inner, place[0], place[1])  # type: ignore[assignment]
     return place
 
 
@@ -65,9 +76,9 @@ def _is_zero(stride_type: object) -> bool:
 @triton.jit
 def _load_input(x: Matrices, outer: tensor, inner: tensor, rows: tensor, columns: tensor) -> tensor:
     start = x.pointer + (outer * x.outer + inner * x.inner)
-    if _is_zero(x.type.types[3]):
+    if _is_zero(x.type.types[3]):  # type: ignore[attr-defined]
         return tl.load(start + columns * x.column, columns < x.columns)
-    elif _is_zero(x.type.types[4]):
+    elif _is_zero(x.type.types[4]):  # type: ignore[attr-defined]
         return tl.load(start + rows * x.row, rows < x.rows)
     else:
         return tl.load(pointers(x, outer, inner, rows, columns), (rows < x.rows) & (columns < x.columns))
@@ -86,11 +97,13 @@ def store(out: Matrices, outer: tensor, inner: tensor, rows: tensor, columns: te
 
 
 @triton.jit
-def claim_counter(counters: tensor, shared_tile: tensor) -> None:
+def claim_counter(fix_up: FixUp, tile: tensor, schedule: Schedule) -> None:
     """Each contributor does this before `combine`, early, so that it costs no time. The first to come wins."""
-    seen = tl.load(counters + shared_tile, volatile=True)
+    first, _ = _contributors(tile - schedule.whole_tiles, schedule)
+    counter = fix_up.counters + _join_of(tile - schedule.whole_tiles, first)
+    seen = tl.load(counter, volatile=True)
     tag = seen * 0 + _COUNTER_TAG
-    tl.atomic_cas(counters + shared_tile, tl.where(seen >> 16 == tag >> 16, tag, seen), tag, sem="relaxed")
+    tl.atomic_cas(counter, tl.where(seen >> 16 == tag >> 16, tag, seen), tag, sem="relaxed")
 
 
 @triton.jit
@@ -98,34 +111,39 @@ def combine(
     sums: tensor,
     rows: tensor,
     columns: tensor,
-    shared_tile: tensor,
+    tile: tensor,
+    worker: tensor,
     schedule: Schedule,
-    counters: tensor,
-    slots: tensor,
-    SLOTS_AT_ONCE: constexpr,
+    fix_up: FixUp,
 ) -> tuple[tensor, tensor]:
     """Hand in a part of a tile. The last to arrive gets the total, added in a fixed order; nobody waits."""
     size: constexpr = sums.shape[0] * sums.shape[1]
+    at_once: constexpr = fix_up.at_once
+    first, last = _contributors(tile - schedule.whole_tiles, schedule)
+    join = _join_of(tile - schedule.whole_tiles, first)
     # In 8x8 blocks, which is how a warp holds them.
-    cells = slots + shared_tile * size + (rows // 8 * (8 * sums.shape[1]) + rows % 8 * 8)
+    cells = fix_up.slots + join * size + (rows // 8 * (8 * sums.shape[1]) + rows % 8 * 8)
     cells += columns // 8 * 64 + columns % 8
-    tl.store(cells + tl.program_id(0) * size, sums)
+    if fix_up.atomic:
+        tl.atomic_add(cells, sums, sem="relaxed")
+    else:
+        tl.store(cells + worker * size, sums)
     tl.debug_barrier()
-    arrived = tl.atomic_add(counters + shared_tile, 1, sem="acq_rel") & 0xFFFF
-    first, last = _contributors(shared_tile, schedule)
+    arrived = tl.atomic_add(fix_up.counters + join, 1, sem="acq_rel") & 0xFFFF
     is_last = arrived == last - first
     if is_last:
-        tl.store(counters + shared_tile, 0)
-        sums = (
-            tl.load(cells + first * size, cache_modifier=".cg")
-            if SLOTS_AT_ONCE == 1
-            else tl.where(is_last, 0, sums)
-        )
-        for slot in range(first + (SLOTS_AT_ONCE == 1), last + 1, SLOTS_AT_ONCE):
-            for ahead in tl.static_range(SLOTS_AT_ONCE):
-                if ahead == 0:
-                    sums += tl.load(cells + slot * size, cache_modifier=".cg")
-                else:
+        tl.store(fix_up.counters + join, 0)
+        if fix_up.atomic:
+            sums = tl.load(cells, cache_modifier=".cg")
+        else:
+            sums = (
+                tl.load(cells + first * size, cache_modifier=".cg")
+                if at_once == 1
+                else tl.where(is_last, 0, sums)
+            )
+            for slot in range(first + (at_once == 1), last + 1, at_once):
+                sums += tl.load(cells + slot * size, cache_modifier=".cg")
+                for ahead in tl.static_range(1, at_once):
                     sums += tl.load(
                         cells + (slot + ahead) * size, slot + ahead <= last, 0, cache_modifier=".cg"
                     )

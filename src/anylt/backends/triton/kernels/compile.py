@@ -12,11 +12,19 @@ from triton.backends.compiler import GPUTarget
 
 from anylt.backends.triton.arguments import BRANCHES
 from anylt.backends.triton.kernels import compat
-from anylt.backends.triton.kernels.epilogue import constant_for
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"anylt.backends.triton.kernels.{name}")
+
+
+def constant_for(value: Any) -> Any:
+    """A compile-time argument as the kernel takes it: see `generated`."""
+    return _module(value["module"]).render(**value["arguments"]) if isinstance(value, dict) else value
 
 
 def _source(variant: dict[str, Any]) -> Any:
-    kernel = importlib.import_module(f"anylt.backends.triton.kernels.{variant['kernel']}").kernel
+    kernel = _module(variant["kernel"]).kernel
     constants: dict[tuple[int, ...], Any] = {}
     attributes: dict[tuple[int, ...], Any] = {}
 

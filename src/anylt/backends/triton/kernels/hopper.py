@@ -2,6 +2,8 @@
 
 b always arrives by tensor map. a does too, or, at any alignment, as shifted lines that go to the tensor cores
 through registers. The result leaves by tensor map, as shifted lines, or straight from registers.
+
+The multiplying warps are one team, or two that take tiles in turn: one's epilogue then runs under the other's products.
 """
 
 from triton.experimental import gluon
@@ -10,7 +12,7 @@ from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier, tma
 from triton.language import constexpr, tensor
 
-from anylt.backends.triton.arguments import Boxes, Matrices, Tiles
+from anylt.backends.triton.arguments import Boxes, FixUp, Matrices, Tiles
 from anylt.backends.triton.kernels import common, lines, lines_in, lines_out, own_memory
 from anylt.backends.triton.kernels.compat import tma_load, tma_store
 from anylt.schedule import Schedule
@@ -66,7 +68,7 @@ def _load(
     OWN_BYTES: constexpr,
 ) -> None:
     full, b_ring = rings[0], rings[1]
-    worker = gl.program_id(0)
+    worker = common.this_worker(tiles, schedule)
     whole, turns, begin, end = common.assignment(worker, schedule)
     stage, phase = worker * 0, worker * 0 + 1
     for turn in range(turns):
@@ -111,6 +113,8 @@ def _multiply_boxes(
     rings: "tuple[tensor, ...]",
     A_BY_ROWS: constexpr,
     B_BY_ROWS: constexpr,
+    team: tensor,
+    TEAMS: constexpr,
 ) -> tuple[tensor, tensor, tensor]:
     full, b_ring, a_ring = rings
     # A path around the loop would make the assembler run the products one at a time.
@@ -121,6 +125,8 @@ def _multiply_boxes(
         sums = hopper.warpgroup_mma_wait(1, deps=[hopper.warpgroup_mma(x, y, sums, is_async=True)])
         _free_stage_before(stage, full.shape[0], step)
         stage, phase = _advance(stage, phase, full.shape[0])
+    if TEAMS > 1:
+        own_memory.arrive(own_memory.MAY_MULTIPLY + 1 - team, 1)
     sums = hopper.warpgroup_mma_wait(0, deps=[sums])
     _free_stage_before(stage, full.shape[0], steps)
     return sums, stage, phase
@@ -207,6 +213,7 @@ def _store_boxes(
 
 @gluon.jit
 def _compute(
+    stagings: tensor,
     a: Matrices,
     out: Matrices,
     out_boxes: Boxes,
@@ -215,14 +222,11 @@ def _compute(
     beta: tensor,
     tiles: Tiles,
     schedule: Schedule,
-    counters: tensor,
-    slots: tensor,
+    fix_up: FixUp,
     rings: "tuple[tensor, ...]",
-    staging: tensor,
     BLOCK_M: constexpr,
     BLOCK_N: constexpr,
     BLOCK_K: constexpr,
-    SLOTS_AT_ONCE: constexpr,
     EPILOGUE: constexpr,
     A_BY_ROWS: constexpr,
     B_BY_ROWS: constexpr,
@@ -231,6 +235,8 @@ def _compute(
     LINES_OUT_BYTES: constexpr,
     OWN_BYTES: constexpr,
     INPUTS_FIRST: constexpr,
+    TEAMS: constexpr,
+    team: tensor,
 ) -> None:
     # The assembler allows the widest instruction only if a thread starts with 154 registers: in 12 warps.
     layout: constexpr = _sums_layout(min(BLOCK_N, 128) if LINES_OUT_BYTES else BLOCK_N, gl.num_warps())
@@ -238,20 +244,19 @@ def _compute(
     held_rows = gl.arange(0, BLOCK_M, gl.SliceLayout(1, layout))[:, None]
     rows = lines.interleave(held_rows, interleaved)
     columns = gl.arange(0, BLOCK_N, gl.SliceLayout(0, layout))[None, :]
-    worker = gl.program_id(0)
+    worker = common.this_worker(tiles, schedule)
     whole, turns, begin, end = common.assignment(worker, schedule)
     stage, phase, out_phase = worker * 0, worker * 0, worker * 0 + 1
-    for turn in range(turns):
+    for turn in range(team, turns, TEAMS):
         tile, first, last = common.piece(worker, turn, whole, begin, end, schedule)
         outer, inner, top, left = common.locate(tile, tiles, BLOCK_M, BLOCK_N)
-        if turn == 0:
+        if turn == team:
             common.await_previous_kernel(True)
         if INPUTS_FIRST:
             values = common.load_inputs(inputs, outer, inner, top + rows, left + columns)
         complete = last - first == schedule.depth
-        shared_tile = tile - schedule.whole_tiles
         if not complete:
-            common.claim_counter(counters, shared_tile)
+            common.claim_counter(fix_up, tile, schedule)
 
         sums = gl.zeros((BLOCK_M, BLOCK_N), gl.float32, layout)
         if LINES_STAGE_BYTES:
@@ -271,19 +276,22 @@ def _compute(
                 LINES_STAGE_BYTES,
             )
         else:
+            if TEAMS > 1:
+                done = common.steps_before(turn, whole, begin, schedule)
+                stage, phase = done % rings[0].shape[0], done // rings[0].shape[0] & 1
+                own_memory.wait(own_memory.MAY_MULTIPLY + team, (turn // 2 + 1 + team) & 1)
             sums, stage, phase = _multiply_boxes(
-                sums, last - first, stage, phase, rings, A_BY_ROWS, B_BY_ROWS
+                sums, last - first, stage, phase, rings, A_BY_ROWS, B_BY_ROWS, team, TEAMS
             )
 
         if not complete:
-            sums, complete = common.combine(
-                sums, held_rows, columns, shared_tile, schedule, counters, slots, SLOTS_AT_ONCE
-            )
+            sums, complete = common.combine(sums, held_rows, columns, tile, worker, schedule, fix_up)
         if complete:
             if not INPUTS_FIRST:
                 values = common.load_inputs(inputs, outer, inner, top + rows, left + columns)
             result = EPILOGUE(sums, alpha, beta, values)
             if out_boxes is not False:
+                staging = stagings.index(team)
                 _store_boxes(
                     result.to(staging.dtype), out_boxes, staging, outer, inner, top, left, OUT_BY_ROWS
                 )
@@ -307,6 +315,37 @@ def _compute(
 
 
 @gluon.jit
+def _take_roles(
+    computing: "tuple[tensor, ...]",
+    loading: "tuple[tensor, ...]",
+    storing: "tuple[tensor, ...]",
+    TEAMS: constexpr,
+    LOADING_WARPS: constexpr,
+    LOADING_REGISTERS: constexpr,
+    STORING_REGISTERS: constexpr,
+    TEAM_REGISTERS: constexpr,
+) -> None:
+    """The first role keeps the block's own warps, and the registers that the others leave."""
+    first, second = (gl.to_tensor(0),), (gl.to_tensor(1),)
+    if TEAMS > 1:
+        gl.warp_specialize(
+            [(_compute, computing + first), (_compute, computing + second), (_load, loading)],
+            [4, LOADING_WARPS],
+            [TEAM_REGISTERS, LOADING_REGISTERS],
+        )
+    elif STORING_REGISTERS:
+        gl.warp_specialize(
+            [(_compute, computing + first), (lines_out.drain, storing), (_load, loading)],
+            [4, LOADING_WARPS],
+            [STORING_REGISTERS, LOADING_REGISTERS],
+        )
+    else:
+        gl.warp_specialize(
+            [(_compute, computing + first), (_load, loading)], [LOADING_WARPS], [LOADING_REGISTERS]
+        )
+
+
+@gluon.jit
 def kernel(
     a: Matrices,
     a_boxes: Boxes,
@@ -318,12 +357,10 @@ def kernel(
     beta: tensor,
     tiles: Tiles,
     schedule: Schedule,
-    counters: tensor,
-    slots: tensor,
+    fix_up: FixUp,
     BLOCK_M: constexpr,
     BLOCK_N: constexpr,
     BLOCK_K: constexpr,
-    SLOTS_AT_ONCE: constexpr,
     EPILOGUE: constexpr,
     STAGES: constexpr,
     A_BY_ROWS: constexpr,
@@ -332,8 +369,10 @@ def kernel(
     LINES_STAGE_BYTES: constexpr,
     LINES_OUT_BYTES: constexpr,
     INPUTS_FIRST: constexpr,
+    TEAMS: constexpr,
     LOADING_REGISTERS: constexpr,
     STORING_REGISTERS: constexpr,
+    TEAM_REGISTERS: constexpr,
 ) -> None:
     own_bytes: constexpr = STAGES * LINES_STAGE_BYTES + LINES_OUT_BYTES
     loading_warps: constexpr = 4 if LINES_STAGE_BYTES else 1
@@ -345,31 +384,25 @@ def kernel(
     if LINES_OUT_BYTES:
         own_memory.init_barrier(own_memory.TILE_TAKEN, 4)
         own_memory.init_barrier(own_memory.TILE_READY, gl.num_warps())
+    if TEAMS > 1:
+        for team in gl.static_range(TEAMS):
+            own_memory.init_barrier(own_memory.MAY_MULTIPLY + team, gl.num_warps())
     if LINES_STAGE_BYTES:
         rings = (full, _allocate(b_boxes, STAGES))
     else:
         rings = (full, _allocate(b_boxes, STAGES), _allocate(a_boxes, STAGES))  # type: ignore[assignment]
-    staging = _allocate(out_boxes, 1).index(0) if out_boxes is not False else False
+    stagings = _allocate(out_boxes, TEAMS) if out_boxes is not False else False
     hopper.fence_async_shared()
 
     # Each role's arguments are spelled out where they are passed: assigning them would unwrap the constants.
     # fmt: off
-    if LINES_OUT_BYTES:
-        gl.warp_specialize([
-            (_compute, (a, out, out_boxes, inputs, alpha, beta, tiles, schedule, counters, slots, rings, staging,
-                        BLOCK_M, BLOCK_N, BLOCK_K, SLOTS_AT_ONCE, EPILOGUE, A_BY_ROWS, B_BY_ROWS, OUT_BY_ROWS,
-                        LINES_STAGE_BYTES, LINES_OUT_BYTES, own_bytes, INPUTS_FIRST)),
-            (lines_out.drain, (out.row if OUT_BY_ROWS else out.column, BLOCK_M if OUT_BY_ROWS else BLOCK_N,
-                               BLOCK_N if OUT_BY_ROWS else BLOCK_M, LINES_STAGE_BYTES > 0 and A_BY_ROWS and OUT_BY_ROWS)),
-            (_load, (a, a_boxes, b_boxes, tiles, schedule, rings,
-                     BLOCK_M, BLOCK_N, BLOCK_K, A_BY_ROWS, B_BY_ROWS, LINES_STAGE_BYTES, own_bytes)),
-        ], [4, loading_warps], [STORING_REGISTERS, LOADING_REGISTERS])
-    else:
-        gl.warp_specialize([
-            (_compute, (a, out, out_boxes, inputs, alpha, beta, tiles, schedule, counters, slots, rings, staging,
-                        BLOCK_M, BLOCK_N, BLOCK_K, SLOTS_AT_ONCE, EPILOGUE, A_BY_ROWS, B_BY_ROWS, OUT_BY_ROWS,
-                        LINES_STAGE_BYTES, LINES_OUT_BYTES, own_bytes, INPUTS_FIRST)),
-            (_load, (a, a_boxes, b_boxes, tiles, schedule, rings,
-                     BLOCK_M, BLOCK_N, BLOCK_K, A_BY_ROWS, B_BY_ROWS, LINES_STAGE_BYTES, own_bytes)),
-        ], [loading_warps], [LOADING_REGISTERS])
+    _take_roles(
+        (stagings, a, out, out_boxes, inputs, alpha, beta, tiles, schedule, fix_up, rings,
+         BLOCK_M, BLOCK_N, BLOCK_K, EPILOGUE, A_BY_ROWS, B_BY_ROWS, OUT_BY_ROWS,
+         LINES_STAGE_BYTES, LINES_OUT_BYTES, own_bytes, INPUTS_FIRST, TEAMS),
+        (a, a_boxes, b_boxes, tiles, schedule, rings,
+         BLOCK_M, BLOCK_N, BLOCK_K, A_BY_ROWS, B_BY_ROWS, LINES_STAGE_BYTES, own_bytes),
+        (out, BLOCK_M, BLOCK_N, OUT_BY_ROWS, LINES_STAGE_BYTES > 0 and A_BY_ROWS and OUT_BY_ROWS),
+        TEAMS, loading_warps, LOADING_REGISTERS, STORING_REGISTERS, TEAM_REGISTERS,
+    )
     # fmt: on

@@ -8,6 +8,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.language import constexpr, tensor
 
+from anylt.backends.triton.arguments import Matrices
 from anylt.backends.triton.kernels import own_memory
 from anylt.backends.triton.kernels.lines import addresses, interleave, load_element, pitch, shift, spread
 from anylt.backends.triton.kernels.own_memory import MESSAGE, TILE_READY, TILE_TAKEN, effect
@@ -129,7 +130,12 @@ def _store_ends(
 
 
 @gluon.jit
-def drain(stride: tensor, LINES: constexpr, LENGTH: constexpr, INTERLEAVED: constexpr) -> None:
+def drain(
+    out: Matrices, BLOCK_M: constexpr, BLOCK_N: constexpr, BY_ROWS: constexpr, INTERLEAVED: constexpr
+) -> None:
+    LINES: constexpr = BLOCK_M if BY_ROWS else BLOCK_N
+    LENGTH: constexpr = BLOCK_N if BY_ROWS else BLOCK_M
+    stride = out.row if BY_ROWS else out.column
     buffer = own_memory.address(LINES * pitch(LENGTH))
     phase = gl.to_tensor(0)
     corner, lines, elements = _await_tile(phase)

@@ -13,7 +13,9 @@ _HEADER_BYTES = constexpr(arguments.HEADER_BYTES)
 # The header in 8-byte words. The barriers that free the stages come first.
 TILE_TAKEN = constexpr(arguments.MAX_STAGES)
 TILE_READY = constexpr(arguments.MAX_STAGES + 1)
-MESSAGE = constexpr(arguments.MAX_STAGES + 2)
+#: One for each of two teams.
+MAY_MULTIPLY = constexpr(arguments.MAX_STAGES + 2)
+MESSAGE = constexpr(arguments.MAX_STAGES + 4)
 
 
 @gluon.jit

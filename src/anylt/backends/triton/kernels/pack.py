@@ -2,7 +2,7 @@
 
 import triton
 import triton.language as tl
-from triton.language import constexpr
+from triton.language import constexpr, tensor
 
 from anylt.backends.triton.arguments import Matrices, Tiles
 from anylt.backends.triton.kernels.common import await_previous_kernel, locate, pointers, store
@@ -13,15 +13,16 @@ def kernel(
     source: Matrices,
     packed: Matrices,
     tiles: Tiles,
+    count: tensor,
     LINES: constexpr,
     LENGTH: constexpr,
     EARLY_START: constexpr,
 ) -> None:
-    outer, inner, top, left = locate(tl.program_id(0).to(tiles.down.dtype), tiles, LINES, LENGTH)
-    rows = top + tl.arange(0, LINES)[:, None]
-    columns = left + tl.arange(0, LENGTH)[None, :]
     await_previous_kernel(EARLY_START)
-    inside = (rows < source.rows) & (columns < source.columns)
-    store(
-        packed, outer, inner, rows, columns, tl.load(pointers(source, outer, inner, rows, columns), inside, 0)
-    )
+    for tile in range(tl.program_id(0).to(count.dtype), count, tl.num_programs(0)):
+        outer, inner, top, left = locate(tile, tiles, LINES, LENGTH)
+        rows = top + tl.arange(0, LINES)[:, None]
+        columns = left + tl.arange(0, LENGTH)[None, :]
+        inside = (rows < source.rows) & (columns < source.columns)
+        values = tl.load(pointers(source, outer, inner, rows, columns), inside, 0)
+        store(packed, outer, inner, rows, columns, values)

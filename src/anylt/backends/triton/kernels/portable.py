@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from anylt.backends.triton.arguments import Matrices, Tiles
+from anylt.backends.triton.arguments import FixUp, Matrices, Tiles
 from anylt.backends.triton.kernels import common
 from anylt.schedule import Schedule
 
@@ -42,12 +42,10 @@ def kernel(
     beta: tensor,
     tiles: Tiles,
     schedule: Schedule,
-    counters: tensor,
-    slots: tensor,
+    fix_up: FixUp,
     BLOCK_M: constexpr,
     BLOCK_N: constexpr,
     BLOCK_K: constexpr,
-    SLOTS_AT_ONCE: constexpr,
     EPILOGUE: constexpr,
     EARLY_START: constexpr,
     MAPPED: constexpr,
@@ -56,8 +54,8 @@ def kernel(
     DOT: constexpr,
     SHARES: constexpr,
 ) -> None:
-    sum_type: constexpr = slots.dtype.element_ty
-    worker = tl.program_id(0).to(schedule.depth.dtype)
+    sum_type: constexpr = fix_up.slots.dtype.element_ty
+    worker = common.this_worker(tiles, schedule)
     whole, turns, begin, end = common.assignment(worker, schedule)
     for turn in range(turns):
         tile, first, last = common.piece(worker, turn, whole, begin, end, schedule)
@@ -65,7 +63,7 @@ def kernel(
         common.await_previous_kernel(EARLY_START)
         if SHARES:
             if last - first < schedule.depth:
-                common.claim_counter(counters, tile - schedule.whole_tiles)
+                common.claim_counter(fix_up, tile, schedule)
 
         sums = tl.zeros((BLOCK_M, BLOCK_N), sum_type)
         for step in range(first, last):
@@ -80,10 +78,7 @@ def kernel(
         complete = last - first == schedule.depth
         if SHARES:
             if not complete:
-                shared_tile = tile - schedule.whole_tiles
-                sums, complete = common.combine(
-                    sums, rows, columns, shared_tile, schedule, counters, slots, SLOTS_AT_ONCE
-                )
+                sums, complete = common.combine(sums, rows, columns, tile, worker, schedule, fix_up)
         if complete or not SHARES:
             values = common.load_inputs(inputs, outer, inner, top + rows, left + columns)
             common.store(out, outer, inner, top + rows, left + columns, EPILOGUE(sums, alpha, beta, values))

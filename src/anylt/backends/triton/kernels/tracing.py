@@ -1,0 +1,115 @@
+"""Turns Python arithmetic on symbols into a function that Triton and Gluon kernels can call."""
+
+import linecache
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import triton
+import triton.language as tl
+from triton.language.extra import libdevice
+
+
+@triton.jit
+def _normal_cdf(x: tl.tensor) -> tl.tensor:
+    if x.dtype == tl.float64:
+        return tl.erf(x * 0.7071067811865476) * 0.5 + 0.5
+    else:
+        # A minimax fit of the tail's logarithm: within 3e-8, as close as going through erf, at half the cost.
+        t = tl.abs(x)
+        p = ((-2.1239282e-06 * t + 3.14030294e-05) * t - 1.51141256e-04) * t - 2.13843203e-04
+        p = (((p * t + 7.15244608e-03) * t - 5.2548781e-02) * t - 0.459194213) * t - 1.15110636
+        tail = tl.exp2(p * t - 1.0)
+        return tl.where(x < 0, tail, 1.0 - tail)
+
+
+def _operator(template: str) -> Callable[["Symbol", Any], "Symbol"]:
+    return lambda self, other: self.writer.emit(template.format(self, other))
+
+
+class Symbol:
+    """A sum with a product is written as one multiply-add. Left to the compiler, the choice of which product to
+    fuse, and so the rounding, could differ between variants of a kernel."""
+
+    def __init__(self, writer: "Writer", text: str | None, factors: "tuple[Symbol, ...]" = ()) -> None:
+        self.writer, self._text, self._factors = writer, text, factors
+
+    def __str__(self) -> str:
+        if self._text is None:
+            self._text = str(self.writer.emit("{} * {}".format(*self._factors)))
+        return self._text
+
+    def __mul__(self, other: Any) -> "Symbol":
+        if isinstance(other, Symbol) and self.writer.floats:
+            return Symbol(self.writer, None, (self, other))
+        return self.writer.emit(f"{self} * {other}")
+
+    def __add__(self, other: Any) -> "Symbol":
+        if isinstance(other, Symbol) and (self._factors or other._factors):
+            product, addend = (self, other) if self._factors else (other, self)
+            return self.writer.emit("tl.fma({}, {}, {})".format(*product._factors, addend))
+        return self.writer.emit(f"{self} + {other}")
+
+    def __neg__(self) -> "Symbol":
+        return self * -1
+
+    __truediv__, __rtruediv__ = _operator("{} / {}"), _operator("{1} / {0}")
+
+
+@dataclass(frozen=True)
+class Complex:
+    real: Symbol
+    imag: Symbol
+
+    def __add__(self, other: "Complex") -> "Complex":
+        return Complex(self.real + other.real, self.imag + other.imag)
+
+    def __mul__(self, scalar: "Complex") -> "Complex":
+        """A scalar with no imaginary part leaves infinities as they are."""
+        plain = self.real * scalar.real, self.imag * scalar.real
+        full = plain[0] + self.imag * -scalar.imag, plain[1] + self.real * scalar.imag
+        emit = self.real.writer.emit
+        return Complex(
+            *(emit(f"tl.where({scalar.imag} == 0, {x}, {y})") for x, y in zip(plain, full, strict=True))
+        )
+
+
+class Writer:
+    """Collects a function's lines. It has the primitives of an epilogue."""
+
+    def __init__(self, floats: bool) -> None:
+        #: Whether the products that follow are of floating-point numbers.
+        self.floats = floats
+        self._lines: list[str] = []
+        self._known: dict[str, Symbol] = {}
+
+    def statement(self, text: str) -> None:
+        self._lines.append(f"    {text}\n")
+
+    def emit(self, expression: str) -> Symbol:
+        """Equal expressions are written once."""
+        if expression not in self._known:
+            self._known[expression] = Symbol(self, f"v{len(self._lines)}")
+            self.statement(f"{self._known[expression]} = {expression}")
+        return self._known[expression]
+
+    def exp(self, x: Symbol) -> Symbol:
+        return self.emit(f"tl.exp({x})")
+
+    def normal_cdf(self, x: Symbol) -> Symbol:
+        return self.emit(f"normal_cdf({x})")
+
+    def tanh(self, x: Symbol) -> Symbol:
+        return self.emit(f"libdevice.tanh({x})")
+
+    def relu(self, x: Symbol) -> Symbol:
+        return self.emit(f"tl.where({x} < 0, 0, {x})")
+
+    def function(self, name: str, parameters: str) -> Any:
+        lines = [f"def {name}({parameters}):\n", *self._lines]
+        # Triton reads a function's source through `inspect`.
+        filename = f"<anylt {name} {hash(tuple(lines))}>"
+        linecache.cache[filename] = (0, None, lines, filename)
+        scope = {"tl": tl, "libdevice": libdevice, "normal_cdf": _normal_cdf, "__name__": __name__}
+        exec(compile("".join(lines), filename, "exec"), scope)
+        return triton.jit(scope[name])
