@@ -6,10 +6,17 @@ from collections import defaultdict
 import hypothesis
 import hypothesis.strategies as st
 
-from anylt.backends.triton import space
-from anylt.schedule import Schedule, assignment, contributors, piece, tile_position
-from support.cases import Case
-from support.kernels import GPUS, needs_triton, points_of
+from anylt.schedule import (
+    Schedule,
+    assignment,
+    chiplet_worker,
+    contributors,
+    join_of,
+    piece,
+    schedules,
+    steps_before,
+    tile_position,
+)
 
 examples = hypothesis.settings(max_examples=200, deadline=None, derandomize=True, database=None)
 
@@ -19,8 +26,11 @@ def pieces(schedule):
     found = defaultdict(list)
     for worker in range(schedule.workers):
         whole, turns, begin, end = assignment(worker, schedule)
+        done = 0
         for turn in range(turns):
             tile, first, last = piece(worker, turn, whole, begin, end, schedule)
+            assert steps_before(turn, whole, begin, schedule) == done
+            done += last - first
             found[tile].append((first, last, worker))
     return {tile: sorted(parts) for tile, parts in found.items()}
 
@@ -28,7 +38,7 @@ def pieces(schedule):
 def check_schedule(schedule, tiles, depth, capacity):
     assert 1 <= schedule.workers <= capacity
     assert (schedule.whole_tiles + schedule.shared_tiles, schedule.depth) == (tiles, depth)
-    found, slots, shares = pieces(schedule), [], defaultdict(int)
+    found, joins, slots, shares = pieces(schedule), [], [], defaultdict(int)
     assert sorted(found) == list(range(tiles))
     for tile, parts in found.items():
         firsts, lasts, workers = map(list, zip(*parts, strict=True))
@@ -39,9 +49,13 @@ def check_schedule(schedule, tiles, depth, capacity):
             continue
         first_worker, last_worker = contributors(shared_tile, schedule)
         assert workers == list(range(first_worker, last_worker + 1))
-        slots += [worker + shared_tile for worker in workers]
+        if len(workers) > 1:
+            joins.append(join_of(shared_tile, first_worker))
+            slots += [worker + joins[-1] for worker in workers]
         for first, last, worker in parts:
             shares[worker] += last - first
+    assert len(set(joins)) == len(joins)
+    assert set(joins) <= set(range(schedule.joins))
     assert len(set(slots)) == len(slots)
     assert set(slots) <= set(range(schedule.slots))
     assert max(shares.values(), default=0) - min(shares.values(), default=0) <= 1
@@ -64,22 +78,32 @@ def test_large_schedules(tiles, depth, capacity, data):
     check_schedule(Schedule.of(tiles, depth, capacity, shared_tiles, sharers), tiles, depth, capacity)
 
 
-@needs_triton
 @examples
-@hypothesis.given(
-    st.tuples(st.integers(1, 3), st.integers(1, 500), st.integers(1, 500), st.integers(1, 20_000)),
-    st.integers(1, 600),
-    st.data(),
-)
-def test_the_schedules_that_are_offered(sizes, capacity, data):
-    batch, m, n, k = sizes
-    tiling = data.draw(st.sampled_from(points_of(Case((batch, m, k), (batch, k, n)), GPUS["sm_90"]))).tiling
-    problem, tile = tiling.problem, tiling.tile
-    tiles = batch * len(range(0, problem.m, tile.m)) * len(range(0, problem.n, tile.n))
-    offered = list(space.schedules(problem, tile, capacity))
-    assert any(schedule.slots == 0 for schedule in offered), "one must need no workspace"
+@hypothesis.given(st.integers(1, 1500), st.integers(1, 400), st.integers(1, 600))
+def test_the_schedules_that_are_offered(tiles, depth, capacity):
+    offered = list(schedules(tiles, depth, capacity))
+    assert offered[0].slots == 0, "one must need no workspace"
+    assert len({(schedule.kind, schedule.split) for schedule in offered}) == len(offered)
     for schedule in offered:
-        check_schedule(schedule, tiles, len(range(0, k, tile.k)), capacity)
+        check_schedule(schedule, tiles, depth, capacity)
+
+
+def test_each_kind_shares_the_tiles_that_its_name_says():
+    shared = {schedule.kind: schedule.shared_tiles for schedule in schedules(3 * 10 + 4, 64, 10)}
+    assert shared == {
+        "data_parallel": 0,
+        "split_k": 4,
+        "one_tile_hybrid": 4,
+        "two_tile_hybrid": 14,
+        "stream_k": 34,
+    }
+
+
+def test_each_chiplet_gets_neighbouring_workers():
+    assert [chiplet_worker(block, 10, 4) for block in range(10)] == [0, 3, 6, 8, 1, 4, 7, 9, 2, 5]
+    for workers, chiplets in itertools.product(range(1, 40), range(1, 9)):
+        by_chiplet = sorted(range(workers), key=lambda block: block % chiplets)
+        assert [chiplet_worker(block, workers, chiplets) for block in by_chiplet] == list(range(workers))
 
 
 def test_tile_position_is_a_bijection():

@@ -137,10 +137,20 @@ def _launch_a_linear_layer(arch):
         assert launched.stream == machine.stream
         # Column-major, so it is the transposed product.
         expected = {
-            "SizesFree0": 56, "SizesFree1": 40, "SizesFree2": 1, "SizesSum0": 72,
-            "A": w.ctypes.data, "B": x.ctypes.data, "D": out.ctypes.data, "bias": bias.ctypes.data,
-            "strideA0": 72, "strideB0": 80, "strideD0": 64, "activationType": tensile.GELU,
-            "alpha": int.from_bytes(struct.pack("<f", 1), "little"), "beta": 0,
+            "SizesFree0": 56,
+            "SizesFree1": 40,
+            "SizesFree2": 1,
+            "SizesSum0": 72,
+            "A": w.ctypes.data,
+            "B": x.ctypes.data,
+            "D": out.ctypes.data,
+            "bias": bias.ctypes.data,
+            "strideA0": 72,
+            "strideB0": 80,
+            "strideD0": 64,
+            "activationType": tensile.GELU,
+            "alpha": int.from_bytes(struct.pack("<f", 1), "little"),
+            "beta": 0,
         }
         given = tensile.named_arguments(launched)
         assert {name: given[name] for name in expected} == expected

@@ -11,14 +11,26 @@ from anylt.probe.libraries import library_path
 from anylt.runtime import hip
 
 _DATA_TYPES = {
-    "float16": "R_16F", "bfloat16": "R_16BF", "float32": "R_32F", "float64": "R_64F",
-    "complex64": "C_32F", "complex128": "C_64F", "int8": "R_8I", "int32": "R_32I",
+    "float16": "R_16F",
+    "bfloat16": "R_16BF",
+    "float32": "R_32F",
+    "float64": "R_64F",
+    "complex64": "C_32F",
+    "complex128": "C_64F",
+    "int8": "R_8I",
+    "int32": "R_32I",
 }
 _COMPUTE_TYPES = {"float32": "32F", "complex64": "32F", "float64": "64F", "complex128": "64F", "int32": "32I"}
 _ALGORITHM_ATTRIBUTES = {
-    "id": "ID", "tile": "TILE_ID", "split_k": "SPLITK_NUM", "reduction": "REDUCTION_SCHEME",
-    "swizzle": "CTA_SWIZZLING", "option": "CUSTOM_OPTION", "stages": "STAGES_ID",
-    "inner_shape": "INNER_SHAPE_ID", "cluster": "CLUSTER_SHAPE_ID",
+    "id": "ID",
+    "tile": "TILE_ID",
+    "split_k": "SPLITK_NUM",
+    "reduction": "REDUCTION_SCHEME",
+    "swizzle": "CTA_SWIZZLING",
+    "option": "CUSTOM_OPTION",
+    "stages": "STAGES_ID",
+    "inner_shape": "INNER_SHAPE_ID",
+    "cluster": "CLUSTER_SHAPE_ID",
 }
 
 

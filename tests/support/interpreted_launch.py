@@ -118,7 +118,8 @@ def _cast(builder, source, to):
 
 def _dot(builder, a, b, sums, *precision):
     left, right = (_numbers(x).astype(sums.data.dtype) for x in (a, b))
-    return TensorHandle(left @ right + sums.data, sums.dtype.scalar)
+    # Not BLAS, whose rounding depends on where a row is.
+    return TensorHandle(np.einsum("ik,kj->ij", left, right) + sums.data, sums.dtype.scalar)
 
 
 def _splat(builder, to, scalar):

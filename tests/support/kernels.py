@@ -9,7 +9,7 @@ from anylt.backends.triton import space
 from anylt.backends.triton.arguments import Leaf
 from anylt.device import Device, Location
 from anylt.probe import capabilities
-from anylt.request import make_request
+from anylt.request import Constraints, make_request
 from anylt.spec import Spec, alignment_of
 from support.libraries import NumpyArrays, host_dtype
 from support.targets import is_installed
@@ -41,7 +41,7 @@ def specs_of(case):
     return specs
 
 
-def points_of(case, device):
+def points_of(case, device, **constraints):
     request = make_request(
         specs_of(case),
         linear=False,
@@ -51,7 +51,9 @@ def points_of(case, device):
         has_c=True,
         promote=NumpyArrays("cpu").promote,
     )
-    return space.points(request.problem, device, capabilities.features(device.arch))[0]
+    return space.points(
+        request.problem, device, capabilities.features(device.arch), Constraints(**constraints)
+    )[0]
 
 
 def launches_of(point, device):

@@ -51,7 +51,7 @@ def test_a_whole_problem_is_asked_about_where_its_arrays_are(machine):
     a, b = np.ones((3, 5, 4), np.float32), np.ones((4, 2), np.float32)
     assert lt.supports("native", a, b, bias=b[0], activation="relu", out_dtype="float64")
     assert "CPU" in lt.supports("triton", a, b).reason
-    assert "batch_invariant" in lt.supports("native", a, b, batch_invariant=True).reason
+    assert "compute_units" in lt.supports("native", a, b, compute_units=4).reason
     with pytest.raises(lt.InvalidInput, match="the arrays are on cpu"):
         lt.supports("native", a, b, device=0)
 
