@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import marshal
 import os
 import signal
 import subprocess
@@ -12,14 +13,17 @@ from typing import Any, NamedTuple
 #: Starts each line of results, to tell it from what a library prints.
 MARK = "anylt-result "
 
-# An abort is an expected outcome, so it must leave no core file.
+# An abort is an expected outcome, so it must leave no core file. Importing json or runpy would double its start.
 _PRELUDE = f"""
-import json, os, resource, runpy, sys
+import marshal, os, resource, sys
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-report = lambda result: print({MARK!r}.join(("\\n", json.dumps(result))), flush=True)
-path, arguments, search_path = json.loads(sys.argv[1])
-sys.path[:] = search_path
-runpy.run_path(path)["main"](report, *arguments)
+report = lambda result: print({MARK!r}.join(("\\n", marshal.dumps(result).hex())), flush=True)
+path, arguments, sys.path[:] = marshal.loads(bytes.fromhex(sys.argv[1]))
+program = type(sys)("anylt_isolated")
+sys.modules[program.__name__], program.__file__ = program, path
+with open(path, "rb") as file:
+    exec(compile(file.read(), path, "exec"), vars(program))
+program.main(report, *arguments)
 os._exit(0)
 """
 
@@ -34,13 +38,22 @@ class Outcome(NamedTuple):
 
 
 def run_isolated(
-    path: str, arguments: Sequence[Any], seconds: float, environment: Mapping[str, str] | None = None
+    path: str,
+    arguments: Sequence[Any],
+    seconds: float,
+    environment: Mapping[str, str] | None = None,
+    *,
+    standard_library_only: bool = False,
 ) -> Outcome:
-    """Call `main(report, *arguments)` of the Python file at `path`. Arguments and reports travel as JSON."""
-    job = json.dumps([path, arguments, [os.fspath(entry) for entry in sys.path]])
+    """Call `main(report, *arguments)` of the Python file at `path`.
+
+    Arguments arrive as JSON would give them, and reports must be of built-in types.
+    """
+    job = marshal.dumps([path, json.loads(json.dumps(arguments)), [*map(os.fspath, sys.path)]]).hex()
+    flags = "-PS" if standard_library_only else "-P"
     try:
         child = subprocess.Popen(
-            [sys.executable or "python3", "-P", "-c", _PRELUDE, job],
+            [sys.executable or "python3", flags, "-c", _PRELUDE, job],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -74,4 +87,5 @@ def _end(child: "subprocess.Popen[bytes]") -> None:
 
 def _results(output: bytes) -> list[Any]:
     whole_lines = output.decode(errors="replace").split("\n")[:-1]
-    return [json.loads(line.removeprefix(MARK)) for line in whole_lines if line.startswith(MARK)]
+    marked = (line.removeprefix(MARK) for line in whole_lines if line.startswith(MARK))
+    return [marshal.loads(bytes.fromhex(text)) for text in marked]

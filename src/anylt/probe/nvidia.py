@@ -76,7 +76,7 @@ def _ask(program: str, library: str, settings: list[str | None]) -> dict[str, An
         return dict(json.loads(entry))
     from anylt.probe.isolation import run_isolated
 
-    outcome = run_isolated(path, [library], SECONDS)
+    outcome = run_isolated(path, [library], SECONDS, standard_library_only=program == "ask_nvml")
     if not outcome.results:
         return {"failure": outcome.failure or "ended the process"}
     answer: dict[str, Any] = outcome.results[0]

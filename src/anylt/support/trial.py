@@ -95,4 +95,5 @@ def _trial(location: Location, specs: dict[str, Spec], options: dict[str, Any]) 
 def main(
     report: Callable[[Any], None], location: Any, specs: dict[str, Any], options: dict[str, Any]
 ) -> None:
-    report(_trial(Location(*location), {name: Spec(*fields) for name, fields in specs.items()}, options))
+    operands = {name: Spec(*fields) for name, fields in specs.items()}
+    report(tuple(_trial(Location(*location), operands, options)))

@@ -1,14 +1,17 @@
 """Lists the GPUs through NVML, which creates no context. It imports no more than ctypes, to start quickly."""
 
 import ctypes
-from collections.abc import Callable
 from ctypes import byref, c_uint, c_ulonglong, c_void_p, create_string_buffer
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 _NO_PERMISSION, _DRIVER_NOT_LOADED = 4, 9
 _SM_CLOCK, _MEMORY_CLOCK = 1, 2
 
 
-def _describe(call: Callable[..., int], handle: c_void_p) -> dict[str, object]:
+def _describe(call: "Callable[..., int]", handle: c_void_p) -> dict[str, object]:
     """Old drivers lack some of these calls. What one of them would have filled in stays zero."""
 
     def numbers(function: str, count: int, *arguments: int) -> list[int]:
@@ -37,7 +40,7 @@ def _describe(call: Callable[..., int], handle: c_void_p) -> dict[str, object]:
     }
 
 
-def main(report: Callable[[object], None], path: str) -> None:
+def main(report: "Callable[[object], None]", path: str) -> None:
     try:
         nvml = ctypes.CDLL(path)
     except OSError as error:
