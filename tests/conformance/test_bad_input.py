@@ -9,6 +9,7 @@ import anylt as lt
 from support.cases import Call, Case, K, M, N
 from support.layouts import TRANSPOSED, Layout, Placed, poison
 from support.libraries import host_dtype
+from support.targets import OWN_BACKENDS
 
 Invalid, Unsupported, NotFound = lt.InvalidInput, lt.Unsupported, lt.BackendNotFound
 
@@ -126,7 +127,7 @@ def test_linear_names_its_own_arguments(target):
         target.linear(x, w.T, residual=x)
 
 
-@pytest.mark.parametrize("backend", ["triton", "cublaslt", "hipblaslt"])
+@pytest.mark.parametrize("backend", OWN_BACKENDS)
 def test_a_forced_backend_never_falls_back(backend):
     with pytest.raises(
         (Unsupported, NotFound), match=f"backend='{backend}' cannot run this on cpu.*Leave backend"
@@ -190,9 +191,9 @@ def test_an_array_less_aligned_than_planned(target, name):
 @pytest.mark.gpu
 def test_arrays_on_another_device_than_asked_for(target):
     call = Call(target, Case())
-    with pytest.raises(Invalid, match="device='cpu' is cpu, but the arrays are on cuda:0"):
+    with pytest.raises(Invalid, match=f"device='cpu' is cpu, but the arrays are on {target.location}"):
         call.run(device="cpu")
-    with pytest.raises(Invalid, match="arrays are on cpu, but the plan's device is cuda:0"):
+    with pytest.raises(Invalid, match=f"arrays are on cpu, but the plan's device is {target.location}"):
         call.plan()(call.values["a"], call.values["b"])
 
 
@@ -200,7 +201,7 @@ def test_arrays_on_another_device_than_asked_for(target):
 @pytest.mark.on(library="torch")
 def test_one_operand_on_the_host(target):
     call = Call(target, Case())
-    with pytest.raises(Invalid, match="a is on cuda:0 and b is on cpu; move"):
+    with pytest.raises(Invalid, match=f"a is on {target.location} and b is on cpu; move"):
         call.run(b=call.inputs["b"].cpu())
 
 

@@ -15,7 +15,7 @@ from support.cases import Call, Case
 from support.graphs import SCRATCH_CASES, check_replay
 from support.layouts import TRANSPOSED
 from support.processes import assert_succeed, start, start_python
-from support.targets import Size, gpu_count
+from support.targets import OWN_BACKENDS, Size, gpu_count
 
 pytestmark = [pytest.mark.slow, pytest.mark.size(Size.MEDIUM)]
 
@@ -54,8 +54,8 @@ def _compute(target):
 
 
 def _compute_in_a_forked_child(target):
-    if hasattr(lt, "supports"):
-        lt.supports("cublaslt")
+    for backend in OWN_BACKENDS:
+        lt.supports(backend)
     if os.fork() == 0:
         _compute(target)
         os._exit(0)
@@ -75,7 +75,7 @@ def _capture_first(target):
 
 
 @pytest.mark.gpu
-@pytest.mark.on(backend=("triton", "cublaslt"))
+@pytest.mark.on(backend=OWN_BACKENDS)
 def test_first_call_under_capture(target, tmp_path):
     assert_succeed(start(_capture_first, target, cache=tmp_path / "cache"))
 
@@ -106,7 +106,7 @@ def _race_two_threads(target):
 
 
 @pytest.mark.gpu
-@pytest.mark.on(backend=("triton", "cublaslt"))
+@pytest.mark.on(backend=OWN_BACKENDS)
 def test_two_threads_on_a_cold_cache_compile_once(compiling_target, tmp_path):
     assert_succeed(start(_race_two_threads, compiling_target, cache=tmp_path / "cache"))
 

@@ -10,7 +10,7 @@ import pytest
 
 from support.cases import random_values
 from support.layouts import poison
-from support.targets import Size
+from support.targets import OWN_BACKENDS, Size
 
 #: The operands repeat along their first axis. A prime, so that an offset that wraps around lands on other values.
 _PERIOD = 13
@@ -77,7 +77,7 @@ def test_past_the_grids_limits(target, a, b, dtype):
 @pytest.mark.gpu
 @pytest.mark.slow
 @pytest.mark.size(Size.HUGE)
-@pytest.mark.on(backend=("triton", "cublaslt", "native"))
+@pytest.mark.on(backend=(*OWN_BACKENDS, "native"))
 @pytest.mark.parametrize(
     ("a", "b", "dtype"),
     [

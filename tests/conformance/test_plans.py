@@ -10,7 +10,7 @@ import pytest
 import anylt as lt
 from support.cases import Call, Case, K, M, N, cases, check
 from support.layouts import TRANSPOSED, Layout
-from support.targets import Size
+from support.targets import OWN_BACKENDS, Size, present_targets
 
 FUSED = Case(c=(M, N), bias=(N,), residual=(M, N), alpha=0.5, beta=-2, activation="relu")
 STEPPED = Case(layouts={"a": Layout(step=2), "b": Layout(transposed=True, step=3)})
@@ -83,7 +83,7 @@ def test_neither_a_plan_nor_a_call_keeps_its_arrays(target):
 
 
 @pytest.mark.slow
-@pytest.mark.on(backend=("triton", "cublaslt", "native"))
+@pytest.mark.on(backend=(*OWN_BACKENDS, "native"))
 @pytest.mark.parametrize("share", range(_SHARES))
 @cases(
     {
@@ -122,7 +122,7 @@ def test_an_unforced_plan_can_change_backend(target):
     call = Call(target, Case())
     plan = call.plan()
     best_of = {algorithm.backend: algorithm for algorithm in reversed(plan.algorithms())}
-    assert best_of.keys() >= {"cublaslt", "native"}
+    assert best_of.keys() >= {x.backend for x in present_targets() if x.on_gpu} - {"triton", None}
     for algorithm in best_of.values():
         call.check_plan(plan.with_algorithm(algorithm))
 
@@ -154,7 +154,7 @@ def test_explain_accounts_for_every_candidate(target):
     reasons = {entry["subject"]: entry["reason"] for entry in data["rejected"]}
     assert all(reason and reason in explanation for reason in reasons.values())
     assert {str(other) for other in plan.algorithms() if other != plan.algorithm} <= reasons.keys()
-    for backend in {"triton", "cublaslt", "native"} - {plan.backend}:
+    for backend in {*OWN_BACKENDS, "native"} - {plan.backend}:
         assert any(subject.startswith(backend) for subject in reasons)
 
 

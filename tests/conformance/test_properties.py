@@ -10,7 +10,7 @@ from anylt.problem import Operand, Problem
 from anylt.spec import Spec
 from support.cases import Call, Case
 from support.layouts import Layout
-from support.targets import Size
+from support.targets import OWN_BACKENDS, Size
 
 hypothesis = pytest.importorskip("hypothesis")
 st = hypothesis.strategies
@@ -74,7 +74,7 @@ def test_random_calls(target, data):
 
 
 @pytest.mark.slow
-@pytest.mark.on(backend=("triton", "cublaslt"))
+@pytest.mark.on(backend=OWN_BACKENDS)
 @pytest.mark.parametrize("transposed", [False, True])
 @examples(15)
 @hypothesis.given(sizes=st.tuples(*[st.integers(1, 60)] * 3), batch=st.integers(2, 3))

@@ -153,7 +153,11 @@ def test_operands_on_a_gpu_that_is_not_current(target, case):
     check(other, case)
     here, there = Call(target, case), Call(other, case)
     assert target.arrays.device_of(here.run()) == "cuda:0"
-    with pytest.raises(lt.InvalidInput, match="a is on cuda:0 and b is on cuda:1; move"):
+    with pytest.raises(
+        lt.InvalidInput, match=f"a is on {target.location} and b is on {other.location}; move"
+    ):
         here.run(b=there.inputs["b"])
-    with pytest.raises(lt.InvalidInput, match="arrays are on cuda:1, but the plan's device is cuda:0"):
+    with pytest.raises(
+        lt.InvalidInput, match=f"arrays are on {other.location}, but the plan's device is {target.location}"
+    ):
         here.plan()(**there.inputs)

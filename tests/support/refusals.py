@@ -9,8 +9,12 @@ def allowed_refusal(backend, case, operands, result):
         ("triton", "complex dtypes"): "complex" in result,
         ("cublaslt", "integers"): is_integer(operands),
         ("cublaslt", "an empty sum"): case.a[-1] == 0 or case.alpha == 0,
+        ("hipblaslt", "complex dtypes"): "complex" in operands,
+        ("hipblaslt", "integers other than int8"): is_integer(operands) and operands != "int8",
+        ("hipblaslt", "an empty sum"): case.a[-1] == 0 or case.alpha == 0,
         # Only a copy can make such operands readable, and the copy is workspace.
         ("cublaslt", "strided operands without workspace"): case.needs_copies_without_workspace,
+        ("hipblaslt", "strided operands without workspace"): case.needs_copies_without_workspace,
         ("triton", "strided operands without workspace"): case.needs_copies_without_workspace,
     }
     return next((what for (name, what), applies in allowed.items() if name == backend and applies), None)

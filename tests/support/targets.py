@@ -11,6 +11,11 @@ import anylt as lt
 from support.interpreter import host_as_gpu
 from support.libraries import LIBRARIES
 
+#: The vendor's library on each runtime's GPUs.
+LT_BACKENDS = {"cuda": "cublaslt", "hip": "hipblaslt"}
+#: Those that launch kernels themselves, and not through the array library.
+OWN_BACKENDS = ("triton", *LT_BACKENDS.values())
+
 
 class Size(enum.IntEnum):
     #: A few tiles: quick even in an interpreter.
@@ -24,6 +29,7 @@ class Size(enum.IntEnum):
 @dataclass(frozen=True)
 class Target:
     library: str
+    #: As the array library names it: AMD's GPUs are "cuda" too.
     device: str
     #: None leaves the choice to anylt.
     backend: str | None
@@ -32,11 +38,20 @@ class Target:
     context: Callable = contextlib.nullcontext
 
     def __str__(self):
-        return f"{self.library}-{self.device.partition(':')[0]}-{self.backend or 'default'}"
+        return f"{self.library}-{self.runtime}-{self.backend or 'default'}"
 
     @property
     def on_gpu(self):
         return self.device != "cpu"
+
+    @property
+    def runtime(self):
+        return gpu_runtime(self.library) if self.on_gpu else "cpu"
+
+    @property
+    def location(self):
+        """The device as anylt names it."""
+        return self.device.replace("cuda", self.runtime)
 
     @property
     def arrays(self):
@@ -56,17 +71,32 @@ def is_installed(module):
     return importlib.util.find_spec(module) is not None
 
 
+def gpu_runtime(library):
+    """The one that PyTorch or CuPy was built for."""
+    module = importlib.import_module(library)
+    return "hip" if (module.version.hip if library == "torch" else module.cuda.runtime.is_hip) else "cuda"
+
+
 @cache
 def gpu_count(library):
     if library == "numpy" or not is_installed(library):
         return 0
     module = importlib.import_module(library)
     if library == "torch":
-        return module.cuda.device_count() if module.version.cuda else 0
+        return module.cuda.device_count()
     try:
         return module.cuda.runtime.getDeviceCount()
     except module.cuda.runtime.CUDARuntimeError:
         return 0
+
+
+def _gpu_backends(library):
+    if not gpu_count(library):
+        return []
+    runtime = gpu_runtime(library)
+    # hipBLASLt is built for some GPUs only. Every NVIDIA GPU has cuBLASLt, so a "no" there must fail tests.
+    vendors = [LT_BACKENDS[runtime]] if runtime == "cuda" or lt.supports("hipblaslt", device="hip:0") else []
+    return ["triton"] * is_installed("triton") + [*vendors, "native", None]
 
 
 @cache
@@ -76,8 +106,8 @@ def present_targets():
         targets.append(Target("numpy", "cpu", "triton", Size.TINY, host_as_gpu))
     targets += [
         Target(library, "cuda:0", backend, Size.HUGE)
-        for backend in ("triton", "cublaslt", "native", None)
+        for backend in (*OWN_BACKENDS, "native", None)
         for library in ("torch", "cupy")
-        if gpu_count(library) and (backend != "triton" or is_installed("triton"))
+        if backend in _gpu_backends(library)
     ]
     return [target for target in targets if is_installed(target.library)]

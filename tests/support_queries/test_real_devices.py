@@ -7,7 +7,7 @@ import pytest
 import anylt as lt
 from anylt.probe.live import device_at, resolve_location
 from support.processes import assert_succeed, start_python
-from support.targets import gpu_count
+from support.targets import LT_BACKENDS, OWN_BACKENDS, gpu_count, gpu_runtime
 
 # (dtype, layout, activation). Few, because each one compiles a kernel.
 _PRODUCTS = [
@@ -32,19 +32,20 @@ _FORK = """
 import os, sys
 import anylt as lt
 
-assert lt.supports("cublaslt", device=0, dtype="bfloat16") and lt.supports("triton", feature="matrix_cores")
+assert lt.supports(sys.argv[1], device=0, dtype="bfloat16") and lt.supports("triton", feature="matrix_cores")
 mapped = open("/proc/self/maps").read()
-assert not [name for name in ("libcuda.", "libnvidia-ml", "libcublas", "libtriton") if name in mapped]
+unwanted = "libcuda.", "libnvidia-ml", "libcublas", "libamdhip", "libhipblas", "libtriton"
+assert not [name for name in unwanted if name in mapped]
 if os.fork() == 0:
     operand = lt.Spec((64, 64), "float16")
-    lt.plan(operand, operand, backend="cublaslt", device=0)  # needs a context, which a started driver would deny
+    lt.plan(operand, operand, backend=sys.argv[1], device=0)  # needs a context, which a started driver would deny
     os._exit(0)
 sys.exit(os.wait()[1] != 0)
 """
 
 
-def on_nvidia(test):
-    return pytest.mark.gpu(pytest.mark.skipif(not gpu_count("torch"), reason="needs an NVIDIA GPU")(test))
+def on_a_gpu(test):
+    return pytest.mark.gpu(pytest.mark.skipif(not gpu_count("torch"), reason="needs a GPU")(test))
 
 
 def outcome(target, dtype, layout, activation):
@@ -64,7 +65,7 @@ def outcome(target, dtype, layout, activation):
     return "yes" if (result.cpu() - expected).abs().max() < 0.25 else "wrong"
 
 
-@pytest.mark.on(library="torch", backend=("triton", "cublaslt", "native"))
+@pytest.mark.on(library="torch", backend=(*OWN_BACKENDS, "native"))
 def test_every_yes_runs_and_every_no_is_refused(target):
     answers = {
         product: lt.supports(
@@ -81,7 +82,7 @@ def test_every_yes_runs_and_every_no_is_refused(target):
     assert set(answers.values()) == {"yes", "no"}
 
 
-@on_nvidia
+@on_a_gpu
 def test_devices_agree_with_the_driver():
     *gpus, cpu = lt.devices()
     assert (len(gpus), str(cpu.location)) == (gpu_count("torch"), "cpu")
@@ -93,21 +94,23 @@ def test_devices_agree_with_the_driver():
         assert gpu.memory_bytes == pytest.approx(live.memory_bytes, rel=0.1)
 
 
-@on_nvidia
+@on_a_gpu
 def test_the_other_vendors_library_is_refused():
-    assert [lt.supports(name, device=0).answer for name in ("hipblaslt", "hiptensor")] == ["no", "no"]
+    others = ("hipblaslt", "hiptensor") if gpu_runtime("torch") == "cuda" else ("cublaslt",)
+    assert {lt.supports(name, device=0).answer for name in others} == {"no"}
     operand = lt.Spec((_SIZE, _SIZE), "float16")
     with pytest.raises(lt.Error):
-        lt.plan(operand, operand, backend="hipblaslt", device=0)
+        lt.plan(operand, operand, backend=others[0], device=0)
 
 
-@on_nvidia
-def test_verify_and_fork():
+@pytest.mark.gpu
+@pytest.mark.on(library="torch", backend=tuple(LT_BACKENDS.values()))
+def test_verify_and_fork(target):
     """In one test so that their processes, which each take seconds to start, run side by side."""
-    forking = start_python(_FORK)
+    forking = start_python(_FORK, target.backend)
     with ThreadPoolExecutor() as pool:
         answers = list(
-            pool.map(lambda name: lt.supports(name, device=0, verify=True), ("triton", "cublaslt"))
+            pool.map(lambda name: lt.supports(name, device=0, verify=True), ("triton", target.backend))
         )
     assert_succeed(forking)
     assert [(support.answer, support.evidence) for support in answers] == [("yes", "ran and checked")] * 2, (
