@@ -8,10 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from anylt.probe import capabilities
+from anylt.probe import architectures, capabilities
 
 
-class Compiled:
+class _Code:
+    def instructions(self, pattern):
+        """Those that start with a match."""
+        return [text for text in self._instructions if re.match(pattern, text)]
+
+
+class NvidiaCode(_Code):
     def __init__(self, kernel):
         import triton
 
@@ -25,9 +31,15 @@ class Compiled:
         self.resources = {name: int(amount) for name, amount in re.findall(r"\b([A-Z]+):(\d+)", usage)}
         self._instructions = re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@\S+\s+)?([^;]+);", sass)
 
-    def instructions(self, pattern):
-        """Those that start with a match."""
-        return [text for text in self._instructions if re.match(pattern, text)]
+
+class AmdCode(_Code):
+    def __init__(self, kernel):
+        assembly, self.metadata = kernel.asm["amdgcn"], kernel.metadata
+        #: vgpr_spill_count, private_segment_fixed_size (where spills go), Occupancy (waves a SIMD) and others.
+        self.resources = {
+            name: int(amount) for name, amount in re.findall(r"(?m)^[\s;.-]+(\w+): +(\d+)$", assembly)
+        }
+        self._instructions = re.findall(r"(?m)^\t([a-z][^;\n]*)", assembly)
 
 
 def _output_of(*command):
@@ -41,7 +53,8 @@ def _compile(variant, arch):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRITON_CACHE_DIR", folder)
         patch.setenv("TRITON_DISABLE_LINE_INFO", "1")
-        return Compiled(compile_variant(variant, arch, capabilities.wave_size(arch)))
+        kernel = compile_variant(variant, arch, capabilities.wave_size(arch))
+        return (AmdCode if architectures.runtime_of(arch) == "hip" else NvidiaCode)(kernel)
 
 
 def compiled(launch, device):

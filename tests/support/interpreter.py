@@ -85,11 +85,11 @@ def _offer_only_the_largest_tile(patch):
 
 
 @contextlib.contextmanager
-def host_as_gpu(device=SMALL_GPU, *, every_tile=False):
+def host_as_gpu(device=SMALL_GPU, *, every_tile=False, features=FEATURES):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(calls, "_entries", {})
         patch.setattr(plan, "device_at", lambda location: device)
-        patch.setattr(capabilities, "features", lambda arch: FEATURES)
+        patch.setattr(capabilities, "features", lambda arch: features)
         patch.setattr(backend, "GPU_RUNTIMES", (HOST.runtime,))
         patch.setattr(backend, "load_kernels", _load_kernels)
         patch.setattr(COMPILER, "prepare", lambda *arguments: None)

@@ -1,0 +1,162 @@
+"""What every kernel family compiles to for AMD's GPUs. None of this needs one."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from anylt.backends.triton import kernels, portable_tiles
+from anylt.dtypes import ITEMSIZE
+from anylt.probe import capabilities
+from anylt.probe.architectures import typical_device
+from kernels.compiled import compiled
+from support.cases import Case
+from support.kernels import launches_of, needs_triton, points_of, tile_size
+from support.layouts import TRANSPOSED
+
+pytestmark = needs_triton
+
+CDNA, RDNA = ("gfx90a", "gfx942", "gfx950"), ("gfx1100", "gfx1201")
+ARCHS = CDNA + RDNA
+_MATRIX_INSTRUCTION = "v_(mfma|wmma)"
+#: By dtype, on CDNA and on RDNA; None where there is none. XF32, which would round float32, does not match.
+_PRODUCTS = {
+    "float16": (r"v_mfma_f32_[\dx]+_?f16 ", r"v_wmma_f32_[\dx]+_f16 "),
+    "bfloat16": (r"v_mfma_f32_[\dx]+_?bf16(_1k)? ", r"v_wmma_f32_[\dx]+_bf16 "),
+    "int8": (r"v_mfma_i32_[\dx]+_?i8 ", r"v_wmma_i32_[\dx]+_iu8 "),
+    "float32": (r"v_mfma_f32_[\dx]+_?f32 ", None),
+    "float64": (r"v_mfma_f64_[\dx]+_?f64 ", None),
+    "int32": (None, None),
+    "int64": (None, None),
+}
+#: Kernels that need features which no AMD GPU has.
+_NVIDIAS_ONLY = {"hopper"}
+
+
+def aligned(dtype):
+    """Large enough for every tile, and deep enough for workers to share each."""
+    return Case((272, 4096), (4096, 272), dtype, layouts={"b": TRANSPOSED})
+
+
+def awkward(dtype):
+    """The most that a kernel holds in registers: an address for each element, and a whole epilogue."""
+    inputs = {"c": (271, 271), "bias": (271,), "activation": "gelu" if "float" in dtype else "relu"}
+    dtypes = dict.fromkeys(("c", "bias"), "int32") if ITEMSIZE[dtype] == 1 else {}
+    return Case((271, 4095), (4095, 271), dtype, **inputs, dtypes=dtypes)
+
+
+#: (`Point.kernel`, case). Every tile that the family offers for the case is compiled.
+FAMILIES = {
+    **{f"portable-{f.__name__}-{x}": ("portable", f(x)) for x in _PRODUCTS for f in (aligned, awkward)},
+}
+
+
+def hardest_points(kernel, case, device):
+    """For each tile, the point that shares the most tiles, on the operands as they are."""
+    points = [point for point in points_of(case, device) if point.kernel == kernel and not point.packings]
+    points.sort(key=lambda point: point.tiling.workspace_bytes)
+    return list({point.tiling.tile: point for point in points}.values())
+
+
+def packing_point(dtype, device):
+    """With whole tiles, so that the product is compiled without the fix-up too."""
+    points = [point for point in points_of(awkward(dtype), device) if point.packings]
+    return max(points, key=lambda point: (tile_size(point), -point.tiling.workspace_bytes))
+
+
+def compiled_to_fit(launch, device):
+    code = compiled(launch, device)
+    assert code.resources["vgpr_spill_count"] == 0, launch.name
+    assert code.resources["private_segment_fixed_size"] == 0, launch.name
+    shared_bytes = code.metadata.shared + code.resources["group_segment_fixed_size"]
+    assert shared_bytes <= device.shared_memory_bytes, launch.name
+    assert code.resources["wavefront_size"] == (64 if device.arch in CDNA else 32)
+    return code
+
+
+def assert_matrix_instructions(code, dtype, arch):
+    expected, found = _PRODUCTS[dtype][arch in RDNA], code.instructions(_MATRIX_INSTRUCTION)
+    assert bool(found) == bool(expected)
+    assert all(re.match(expected, text) for text in found), found[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize(("kernel", "case"), FAMILIES.values(), ids=FAMILIES)
+def test_every_tile_fits_and_uses_the_matrix_units(kernel, case, arch):
+    device = typical_device(arch)
+    points = hardest_points(kernel, case, device)
+    assert points
+    for point in points:
+        *_, code = (compiled_to_fit(launch, device) for launch in launches_of(point, device))
+        if kernel == "portable":
+            assert_matrix_instructions(code, case.dtype, arch)
+        if case == aligned(case.dtype):
+            tile, simds = point.tiling.tile, 4 if arch in CDNA else 2
+            assert tile.resident * code.metadata.shared <= device.shared_memory_bytes, tile
+            assert tile.resident * tile.warps <= simds * code.resources["Occupancy"], tile
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("dtype", ["float16", "int8"])
+def test_packing_stores_16_bytes_at_once(dtype, arch):
+    device = typical_device(arch)
+    *packs, product = (compiled_to_fit(x, device) for x in launches_of(packing_point(dtype, device), device))
+    stores = [text for pack in packs for text in pack.instructions("(global|buffer)_store")]
+    assert stores
+    assert all(re.match(r"\w+_(dwordx4|b128) ", text) for text in stores), stores
+    assert_matrix_instructions(product, dtype, arch)
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_no_kernel_and_no_tile_is_left_out(arch):
+    device = typical_device(arch)
+    points = [packing_point("float16", device)]
+    for kernel, case in FAMILIES.values():
+        own = hardest_points(kernel, case, device)
+        points += own
+        if kernel == "portable":
+            sum_dtype, features = own[0].tiling.problem.sum_dtype, capabilities.features(arch)
+            sharing = {point.tiling.tile for point in own if point.tiling.schedule.shared}
+            assert sharing == set(portable_tiles.tiles(case.dtype, sum_dtype, device, features))
+    files = Path(kernels.__file__).parent.glob("*.py")
+    written = {path.stem for path in files if "\ndef kernel(" in path.read_text()}
+    assert {x.kernel for point in points for x in launches_of(point, device)} == written - _NVIDIAS_ONLY
+
+
+# The sequences of LLVM's memory model for a whole GPU. Where each chiplet has its own L2, the release writes
+# it back (buffer_wbl2 sc1) and the acquire invalidates it (buffer_inv sc1).
+_ACROSS_CHIPLETS = (
+    r"buffer_wbl2 sc1\n(s_waitcnt.*\n)*s_waitcnt vmcnt\(0\).*\n(s_waitcnt.*\n)*"
+    r"global_atomic_add.* sc0\ns_waitcnt vmcnt\(0\).*\nbuffer_inv sc1\n"
+)
+_FENCED_COUNT = {
+    "gfx90a": r"s_waitcnt vmcnt\(0\).*\nglobal_atomic_add.* glc\ns_waitcnt vmcnt\(0\).*\nbuffer_wbinvl1_vol\n",
+    "gfx942": _ACROSS_CHIPLETS,
+    "gfx950": _ACROSS_CHIPLETS,
+    "gfx1100": r"global_atomic_add.* glc\ns_waitcnt vmcnt\(0\).*\nbuffer_gl1_inv\nbuffer_gl0_inv\n",
+    "gfx1201": r"global_atomic_add.* scope:SCOPE_DEV\ns_wait_loadcnt 0x0\nglobal_inv scope:SCOPE_DEV\n",
+}
+_ORDERING = r"global_|buffer_|s_barrier|s_wait(cnt|_load|_store)"
+
+
+def fix_up(arch):
+    """The accesses, waits and barriers of a kernel with several waves, before and after it counts itself in."""
+    device = typical_device(arch)
+    point = max(hardest_points("portable", aligned("float16"), device), key=tile_size)
+    code = compiled(launches_of(point, device)[-1], device)
+    text = "".join(f"{line.strip()}\n" for line in code.instructions(_ORDERING))
+    found = re.search(_FENCED_COUNT[arch], text)
+    assert found, text
+    assert text.count("global_atomic_add") == 1
+    return text[: found.start()], text[found.end() :]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ARCHS)
+def test_stream_k_releases_and_acquires_for_the_whole_gpu(arch):
+    before, after = fix_up(arch)
+    # One wave counts, so barriers must join the others' stores and loads to it.
+    assert "s_barrier" in re.split("(?:global|buffer)_store", before)[-1]
+    assert "s_barrier" in re.split("(?:global|buffer)_load", after)[0]
