@@ -45,23 +45,33 @@ def awkward(dtype):
     return Case((271, 4095), (4095, 271), dtype, **inputs, dtypes=dtypes)
 
 
-#: (`Point.kernel`, case). Every tile that the family offers for the case is compiled.
+#: (`Point.kernel`, case). The portable kernel is compiled in every tile; others in their smallest and largest.
 FAMILIES = {
     **{f"portable-{f.__name__}-{x}": ("portable", f(x)) for x in _PRODUCTS for f in (aligned, awkward)},
+    "portable-one-step": ("portable", Case((512, 32, 32), (512, 32, 32))),
+    "small-float16": ("small", Case((512, 7, 5), (512, 5, 3), bias=(3,), activation="gelu")),
+    "small-float64": ("small", Case((512, 16, 16), (512, 16, 16), "float64")),
+    "small-complex64": ("small", Case((512, 4, 4), (512, 4, 4), "complex64", c=(512, 4, 4))),
 }
 
 
 def hardest_points(kernel, case, device):
     """For each tile, the point that shares the most tiles, on the operands as they are."""
     points = [point for point in points_of(case, device) if point.kernel == kernel and not point.packings]
-    points.sort(key=lambda point: point.tiling.workspace_bytes)
-    return list({point.tiling.tile: point for point in points}.values())
+    points.sort(key=lambda point: (point.tiling.workspace_bytes, point.tiling.chiplets))
+    by_size = sorted({point.tiling.tile: point for point in points}.values(), key=tile_size)
+    return by_size if kernel == "portable" else [by_size[0], by_size[-1]]
 
 
 def packing_point(dtype, device):
     """With whole tiles, so that the product is compiled without the fix-up too."""
     points = [point for point in points_of(awkward(dtype), device) if point.packings]
     return max(points, key=lambda point: (tile_size(point), -point.tiling.workspace_bytes))
+
+
+def atomic_point(device):
+    points = points_of(aligned("float16"), device, atomic=True)
+    return max((point for point in points if point.tiling.atomic), key=tile_size)
 
 
 def compiled_to_fit(launch, device):
@@ -109,14 +119,24 @@ def test_packing_stores_16_bytes_at_once(dtype, arch):
     assert_matrix_instructions(product, dtype, arch)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ARCHS)
+def test_the_atomic_fix_up(arch):
+    device = typical_device(arch)
+    clearing, product = (compiled_to_fit(x, device) for x in launches_of(atomic_point(device), device))
+    assert clearing.instructions("(global|buffer)_store")
+    assert product.instructions(r"(global|buffer)_atomic_(add_f32|cmpswap(_b32)? )")
+    assert_matrix_instructions(product, "float16", arch)
+
+
 @pytest.mark.parametrize("arch", ARCHS)
 def test_no_kernel_and_no_tile_is_left_out(arch):
     device = typical_device(arch)
-    points = [packing_point("float16", device)]
+    points = [packing_point("float16", device), atomic_point(device)]
     for kernel, case in FAMILIES.values():
         own = hardest_points(kernel, case, device)
         points += own
-        if kernel == "portable":
+        if case in (aligned(case.dtype), awkward(case.dtype)):
             sum_dtype, features = own[0].tiling.problem.sum_dtype, capabilities.features(arch)
             sharing = {point.tiling.tile for point in own if point.tiling.schedule.shared}
             assert sharing == set(portable_tiles.tiles(case.dtype, sum_dtype, device, features))
