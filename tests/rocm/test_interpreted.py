@@ -22,6 +22,11 @@ _KINDS = {
 each_kind = pytest.mark.parametrize(("device", "features"), _KINDS.values(), ids=_KINDS)
 
 
+@pytest.fixture(autouse=True)
+def without_assembly(monkeypatch):
+    monkeypatch.setattr("anylt.backends.triton.kernels.common.drain_stores", lambda: None)
+
+
 @each_kind
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float32"])
 def test_every_tile(device, features, dtype):

@@ -178,5 +178,6 @@ def fix_up(arch):
 def test_stream_k_releases_and_acquires_for_the_whole_gpu(arch):
     before, after = fix_up(arch)
     # One wave counts, so barriers must join the others' stores and loads to it.
-    assert "s_barrier" in re.split("(?:global|buffer)_store", before)[-1]
+    stores_are_done = r"(s_waitcnt vmcnt\(0\)|s_waitcnt_vscnt null, 0x0|s_wait_storecnt\w* 0x0)"
+    assert re.search(f"(?s){stores_are_done}.*s_barrier", re.split("(?:global|buffer)_store", before)[-1])
     assert "s_barrier" in re.split("(?:global|buffer)_load", after)[0]

@@ -119,6 +119,8 @@ class FixUp(NamedTuple):
     at_once: Any
     #: All add into one slot, which is zero at the launch, in whatever order they arrive.
     atomic: Any
+    #: Each wave waits for its own stores, where a barrier does not.
+    drains: Any = False
 
 
 class Boxes(NamedTuple):

@@ -1,5 +1,7 @@
 """The host side of kernels/portable.py."""
 
+from typing import Any
+
 from anylt.backends.triton.arguments import Launch
 from anylt.backends.triton.tiling import Tiling
 from anylt.device import Device
@@ -27,7 +29,7 @@ def launch(tiling: Tiling, device: Device, features: frozenset[str], mapped: boo
     problem, tile, wide = tiling.problem, tiling.tile, tiling.wide
     a, b, *_, out = tiling.stored
     stage_bytes = (tile.m + tile.n) * tile.k * a.operand.itemsize
-    arguments = {
+    arguments: dict[str, Any] = {
         "a": a.boxes(problem.batch, tile.m, tile.k) if mapped else a.matrices(wide),
         "b": b.boxes(problem.batch, tile.k, tile.n) if mapped else b.matrices(wide),
         "out": out.matrices(wide),
@@ -39,6 +41,7 @@ def launch(tiling: Tiling, device: Device, features: frozenset[str], mapped: boo
         "DOT": uses_dot(a.operand.dtype, problem.sum_dtype, features),
         "SHARES": tiling.schedule.shared > 0,
     }
+    arguments["fix_up"] = arguments["fix_up"]._replace(drains="wave64" in features)
     # Matrices of one step have nothing to overlap but each other, so more of them should fit.
     stages = (
         1

@@ -107,6 +107,12 @@ def claim_counter(fix_up: FixUp, tile: tensor, schedule: Schedule) -> None:
 
 
 @triton.jit
+def drain_stores() -> None:
+    """On CDNA a barrier leaves stores in flight, and the wave that then releases them waits only for its own."""
+    tl.inline_asm_elementwise("s_waitcnt vmcnt(0) ; $0", "=v", [], dtype=tl.int32, is_pure=False, pack=1)
+
+
+@triton.jit
 def combine(
     sums: tensor,
     rows: tensor,
@@ -128,6 +134,8 @@ def combine(
         tl.atomic_add(cells, sums, sem="relaxed")
     else:
         tl.store(cells + worker * size, sums)
+    if fix_up.drains:
+        drain_stores()
     tl.debug_barrier()
     arrived = tl.atomic_add(fix_up.counters + join, 1, sem="acq_rel") & 0xFFFF
     is_last = arrived == last - first
