@@ -16,7 +16,7 @@ def test_every_family_passes_and_then_serves(target, monkeypatch, tmp_path):
     # Unaligned, so that some algorithms pack.
     call = Call(target, Case((136, 77), (77, 141)))
     plan = call.plan()
-    kernels = {algorithm.kernel for algorithm in plan.algorithms()} | {"pack"}
+    kernels = {algorithm.kernel for algorithm in plan.algorithms()} | {"pack", "small"}
     families = [self_test.Family(kernel, "float16", "float32") for kernel in sorted(kernels)]
 
     monkeypatch.setenv("ANYLT_CACHE_DIR", str(tmp_path))

@@ -19,6 +19,11 @@ _KINDS = {
     "cdna": (replace(_DEVICE, chiplets=8), FEATURES - {"tma", "wave32"} | {"wave64"}),
     "rdna": (_DEVICE, FEATURES - {"tma", "matrix_float64"}),
 }
+_FAMILIES = [
+    *(Family(kernel, "float16", "float32") for kernel in ("portable", "pack", "small")),
+    Family("small", "int8", "int32"),
+    Family("small", "complex64", "complex64"),
+]
 each_kind = pytest.mark.parametrize(("device", "features"), _KINDS.values(), ids=_KINDS)
 
 
@@ -60,9 +65,9 @@ class _HostMemory:
 
 
 @each_kind
-@pytest.mark.parametrize("kernel", ["portable", "pack"])
-def test_the_self_test_passes_kernels_that_are_right(device, features, kernel, monkeypatch):
+@pytest.mark.parametrize("family", _FAMILIES, ids=lambda family: f"{family.kernel}-{family.dtype}")
+def test_the_self_test_passes_kernels_that_are_right(device, features, family, monkeypatch):
     monkeypatch.setattr(trial, "_K", 528)
     monkeypatch.setattr(trial, "_ROUNDS", 2)
     with host_as_gpu(device, every_tile=True, features=features):
-        assert trial.failure_of(Family(kernel, "float16", "float32"), _HostMemory(), device) == ""
+        assert trial.failure_of(family, _HostMemory(), device) == ""

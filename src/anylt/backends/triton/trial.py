@@ -20,6 +20,8 @@ from anylt.spec import Spec
 
 #: Sizes that end inside a tile, with rows that keep every alignment.
 _M, _N, _K = 272, 304, 2064
+#: For the kernel of small matrices, whose last block is then partly empty.
+_SMALL_MATRICES, _SMALL_SIZES = 301, (7, 6, 5)
 #: So few that workers take several tiles, and share those of the last wave.
 _COMPUTE_UNITS = 7
 #: Later launches meet the workspace as earlier ones left it, with other operands.
@@ -54,7 +56,9 @@ def _mistakes(memory: bytes | None, expected: Any, pitch: int) -> str:
 
 def _draw(generator: np.random.Generator, spec: Spec) -> Any:
     lowest = 0 if spec.dtype.startswith("uint") else -2
-    return generator.integers(lowest, 3, spec.shape).astype(dtypes.to_numpy(spec.dtype))
+    real, imaginary = generator.integers(lowest, 3, (2, *spec.shape))
+    values = real + 1j * imaginary if spec.dtype in dtypes.COMPLEXES else real
+    return values.astype(dtypes.to_numpy(spec.dtype))
 
 
 class _Trial:
@@ -63,17 +67,22 @@ class _Trial:
         self.features = capabilities.device_features(device)
         self.generator = np.random.default_rng(0)
 
-    def _request(self, k: int) -> Request:
+    def _request(self, m: int, n: int, k: int, batch: tuple[int, ...] = ()) -> Request:
         dtype = self.family.dtype
         result = dtype if dtype in dtypes.FLOATS else self.family.sum_dtype
-        specs = Spec((_M, k), dtype), Spec((_N, k), dtype), Spec((_N,), result), Spec((_M, _N), result)
-        return Request(specs, Epilogue(("bias",)), linear=True, has_product=True, dtype=dtype)
+        a, b = Spec((*batch, m, k), dtype), Spec((*batch, k, n) if batch else (n, k), dtype)
+        specs = a, b, Spec((n,), result), Spec((*batch, m, n), result)
+        return Request(specs, Epilogue(("bias",)), linear=not batch, has_product=True, dtype=dtype)
 
     def _points(self, request: Request) -> list[space.Point]:
         return space.points(request.problem, self.device, self.features)[0]
 
+    def _own_points(self, request: Request) -> list[space.Point]:
+        own = (p for p in self._points(request) if p.kernel == self.family.kernel and not p.packings)
+        return sorted(own, key=lambda point: point.tiling.tile.m * point.tiling.tile.n)
+
     def pack(self) -> str:
-        request = self._request(_K - 3)
+        request = self._request(_M, _N, _K - 3)
         point = next(point for point in self._points(request) if point.packings)
         packing, values = point.packings[0], _draw(self.generator, request.specs[0])
         assert packing.original.source == 0 == packing.packed.offset
@@ -85,12 +94,21 @@ class _Trial:
 
     def product(self) -> str:
         """With whole tiles and with shared ones, each in the largest tile that has such a schedule."""
-        request = self._request(_K)
-        own = [p for p in self._points(request) if p.kernel == self.family.kernel and not p.packings]
-        own.sort(key=lambda point: point.tiling.tile.m * point.tiling.tile.n)
+        request = self._request(_M, _N, _K)
+        own = self._own_points(request)
         points = list({point.tiling.schedule.shared > 0: point for point in own}.values())
         assert len(points) == 2, "the trial's problem must have both kinds of schedule"
+        return self._mistakes_of(points, request)
+
+    def small(self) -> str:
+        """With the least and the most that a thread can take of a matrix."""
+        request = self._request(*_SMALL_SIZES, batch=(_SMALL_MATRICES,))
+        own = self._own_points(request)
+        return self._mistakes_of([own[0], own[-1]], request)
+
+    def _mistakes_of(self, points: list[space.Point], request: Request) -> str:
         launches = [point.launches(self.device, self.features)[0] for point in points]
+        n = request.out.shape[-1]
         for point, call in zip(points, backend.load_kernels(launches, self.device), strict=True):
             workspace = _Guarded(self.gpu, point.tiling.workspace_bytes)
             for _ in range(_ROUNDS):
@@ -99,16 +117,17 @@ class _Trial:
                 call(
                     (*(self.gpu.upload(x.tobytes()) for x in inputs), out.address, workspace.address), 2, 1, 0
                 )
-                x, w, bias = (values.astype(np.float32) for values in inputs)
-                expected = (2 * x @ w.T + bias).astype(dtypes.to_numpy(request.out.dtype))
-                if mistakes := _mistakes(None if workspace.read() is None else out.read(), expected, _N):
+                x, w, bias = (v.astype(np.complex64 if v.dtype.kind == "c" else np.float32) for v in inputs)
+                exact = 2 * x @ (w.T if request.linear else w) + bias
+                expected = exact.astype(dtypes.to_numpy(request.out.dtype)).reshape(-1, n)
+                if mistakes := _mistakes(None if workspace.read() is None else out.read(), expected, n):
                     return f"{mistakes}, with {point.algorithm()}"
         return ""
 
 
 def failure_of(family: Family, gpu: Gpu, device: Device) -> str:
     trial = _Trial(family, gpu, device)
-    return trial.pack() if family.kernel == "pack" else trial.product()
+    return {"pack": trial.pack, "small": trial.small}.get(family.kernel, trial.product)()
 
 
 def main(report: Callable[[Any], None], driver: str, where: Any, arch: str, family: Any) -> None:
