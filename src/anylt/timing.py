@@ -23,6 +23,8 @@ Sampler = Callable[[], float]
 #: The most calls in one sample, and so the most operand sets worth making.
 MAX_LAUNCHES = 256
 _CACHE_MULTIPLE = 4
+#: Stands in for the last-level cache of a device that does not report one.
+_ASSUMED_CACHE_BYTES = 16 << 20
 _MIN_ROUNDS, _MAX_ROUNDS = 3, 1000
 #: A sample on a GPU lasts this long, so that the few microseconds of starting it do not show.
 _GPU_SAMPLE_SECONDS = 500e-6
@@ -32,7 +34,7 @@ _CYCLES_PER_SECOND = 2e9
 
 def operand_sets(set_bytes: int, cache_bytes: int) -> int:
     """How many sets of operands outgrow the cache several times."""
-    return _clamped(_CACHE_MULTIPLE * cache_bytes / max(set_bytes, 1), MAX_LAUNCHES)
+    return _clamped(_CACHE_MULTIPLE * (cache_bytes or _ASSUMED_CACHE_BYTES) / max(set_bytes, 1), MAX_LAUNCHES)
 
 
 def _clamped(count: float, most: int) -> int:

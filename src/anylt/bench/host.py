@@ -6,10 +6,10 @@ from typing import Any
 from anylt import api, timing
 from anylt.bench.case import Case
 from anylt.bench.check import Reference
-from anylt.bench.measure import wrong_text
 from anylt.bench.results import Overhead, failure_text
 from anylt.bench.rigs import Rig
 from anylt.bench.session import Session
+from anylt.measuring.reference import wrong_text
 
 _SIDE = 64
 

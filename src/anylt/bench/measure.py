@@ -7,12 +7,13 @@ from functools import partial
 from anylt import timing
 from anylt.bench import contenders
 from anylt.bench.case import Case
-from anylt.bench.check import Accuracy, Reference
+from anylt.bench.check import Reference
 from anylt.bench.contenders import OURS, PEERS, Enter
 from anylt.bench.results import Result, failure_text
 from anylt.bench.rigs import Operands, Rig
 from anylt.bench.roofline import Roofline
 from anylt.bench.session import Session
+from anylt.measuring.reference import Accuracy, wrong_text
 
 #: A case that seems to be behind the vendor is timed again for this many times as long.
 _RETIMING_FACTOR = 3
@@ -22,10 +23,6 @@ def checked(rig: Rig, case: Case, reference: Reference, call: timing.Call) -> Ac
     # The allocator will hand this block out again, so that an element left unwritten shows as NaN.
     rig.empty(case.out)[...] = math.nan
     return reference.accuracy(call())
-
-
-def wrong_text(accuracy: Accuracy) -> str:
-    return f"wrong result: an element's error is {accuracy.over_bound:.3g} times its bound"
 
 
 def measure(session: Session, roofline: Roofline, case: Case) -> Result:

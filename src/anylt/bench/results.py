@@ -4,8 +4,8 @@ import statistics
 from dataclasses import dataclass, field
 
 from anylt.bench.case import Case
-from anylt.bench.check import Accuracy
 from anylt.bench.contenders import OURS
+from anylt.measuring.reference import Accuracy
 
 _BEHIND_RATIO, _BEHIND_SECONDS = 1.03, 0.3e-6
 

@@ -1,36 +1,29 @@
-"""An array library on one device, set up for measuring: random operands, a timer and its own product."""
+"""An array library on one device, with a case's random operands and its own product."""
 
 import contextlib
-import importlib
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
-from anylt import dtypes, timing
-from anylt.arrays import library_named
+from anylt import dtypes
 from anylt.bench.case import Case
-from anylt.device import HOST, Location
+from anylt.device import Location
+from anylt.measuring.scratch import ALLOCATION_BYTES, CupyScratch, NumpyScratch, Scratch, TorchScratch
 from anylt.spec import Spec
 
 #: a, b and, if the case has one, the bias. For a linear layer, b is the weight [n, k].
 Operands = tuple[Any, ...]
 
-#: Operands start on this boundary, as separate allocations would.
-_ALLOCATION_BYTES = 512
 
-
-class Rig(ABC):
-    #: The library's module, which is also its name as a peer.
-    name: str
+class Rig(Scratch):
     #: What the library calls the product of two matrices.
     matmul_name: str
 
     def __init__(self, location: Location, seed: int) -> None:
-        self.location, self.seed = location, seed
-        self.xp: Any = importlib.import_module(self.name)
-        self.library = library_named(self.name)
+        super().__init__(location)
+        self.seed = seed
         self._pool: Any = ()
         self._pool_dtype = ""
 
@@ -41,13 +34,13 @@ class Rig(ABC):
         starts, length = [], 0
         for spec, offset in zip(specs, (case.offset, case.offset, 0), strict=False):
             starts.append(length + offset)
-            allocations = -(-(spec.byte_range()[1] + offset * itemsize) // _ALLOCATION_BYTES)
-            length += allocations * _ALLOCATION_BYTES // itemsize
+            allocations = -(-(spec.byte_range()[1] + offset * itemsize) // ALLOCATION_BYTES)
+            length += allocations * ALLOCATION_BYTES // itemsize
         pool = self.pool(case.dtype, sets * length)
         if case.is_linear:
             specs[1] = Spec(specs[1].shape[::-1], case.dtype, specs[1].strides[::-1])
         return [
-            tuple(self._view(pool, base + start, spec) for start, spec in zip(starts, specs, strict=True))
+            tuple(self.view(pool, base + start, spec) for start, spec in zip(starts, specs, strict=True))
             for base in range(0, sets * length, length)
         ]
 
@@ -56,40 +49,16 @@ class Rig(ABC):
         if dtype != self._pool_dtype or length > len(self._pool):
             self._pool = ()
             # The spare quarter saves making a new pool for every slightly larger case.
-            self._pool, self._pool_dtype = self._random(length + length // 4, dtype), dtype
+            self._pool, self._pool_dtype = self.random(length + length // 4, dtype, self.seed), dtype
         return self._pool
 
-    def empty(self, spec: Spec) -> Any:
-        return self.library.allocator(spec.shape, spec.dtype, self.location)()
-
-    @cached_property
-    def timer(self) -> timing.Timer:
-        return timing.WallTimer() if self.location == HOST else self._gpu_timer()
-
-    @abstractmethod
-    def _gpu_timer(self) -> timing.Timer: ...
-
-    @abstractmethod
-    def _random(self, length: int, dtype: str) -> Any: ...
-
-    @abstractmethod
-    def _view(self, pool: Any, start: int, spec: Spec) -> Any: ...
-
-    @abstractmethod
     def active(self) -> AbstractContextManager[Any]:
         """Selects the device, and turns off the library's shortcuts in precision."""
-
-    @abstractmethod
-    def drain(self) -> None:
-        """Wait for the device. Raises if it has faulted."""
+        return self.on_device()
 
     @abstractmethod
     def eager(self, case: Case) -> Callable[..., Any]:
         """The case as this library's users write it: a function of its operands."""
-
-    @abstractmethod
-    def indices(self, values: Any) -> Any:
-        """A NumPy array of indices, on the device."""
 
     @abstractmethod
     def dense_copy(self, array: Any) -> Any: ...
@@ -99,22 +68,8 @@ class Rig(ABC):
         """Another library's array on this device, as this library's."""
 
 
-class TorchRig(Rig):
-    name, matmul_name = "torch", "mm"
-
-    def __init__(self, location: Location, seed: int) -> None:
-        super().__init__(location, seed)
-        self._device = self.xp.device("cpu" if location == HOST else f"cuda:{location.ordinal}")
-
-    def _gpu_timer(self) -> timing.Timer:
-        return timing.GraphTimer(self.location.ordinal)
-
-    def _random(self, length: int, dtype: str) -> Any:
-        generator = self.xp.Generator(self._device).manual_seed(self.seed)
-        return self.empty(Spec((length,), dtype)).normal_(generator=generator)
-
-    def _view(self, pool: Any, start: int, spec: Spec) -> Any:
-        return pool.as_strided(spec.shape, spec.strides, start)
+class TorchRig(Rig, TorchScratch):
+    matmul_name = "mm"
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -129,13 +84,8 @@ class TorchRig(Rig):
             for switch, value in strict.items():
                 stack.callback(setattr, switches, switch, getattr(switches, switch))
                 setattr(switches, switch, value)
-            if self.location != HOST:
-                stack.enter_context(self.xp.cuda.device(self._device))
+            stack.enter_context(self.on_device())
             yield
-
-    def drain(self) -> None:
-        if self.location != HOST:
-            self.xp.cuda.synchronize(self._device)
 
     def eager(self, case: Case) -> Callable[..., Any]:
         torch, functional = self.xp, self.xp.nn.functional
@@ -154,9 +104,6 @@ class TorchRig(Rig):
             activate = getattr(functional, case.activation)
         return lambda *operands: activate(product(*operands))
 
-    def indices(self, values: Any) -> Any:
-        return self.xp.as_tensor(values, device=self._device)
-
     def dense_copy(self, array: Any) -> Any:
         return array.clone(memory_format=self.xp.contiguous_format)
 
@@ -164,37 +111,8 @@ class TorchRig(Rig):
         return self.xp.from_dlpack(array)
 
 
-class NumpyRig(Rig):
-    name, matmul_name = "numpy", "matmul"
-
-    #: Random values are drawn this many at a time, so that converting them takes little memory.
-    _CHUNK = 1 << 24
-
-    def _gpu_timer(self) -> timing.Timer:
-        return timing.QueueTimer()
-
-    def _random(self, length: int, dtype: str) -> Any:
-        pool = self.empty(Spec((length,), dtype))
-        reals = pool.view(pool.real.dtype) if dtype in dtypes.COMPLEXES else pool
-        drawn = self.xp.float64 if reals.itemsize == 8 else self.xp.float32
-        generator = self.xp.random.default_rng(self.seed)
-        for start in range(0, len(reals), self._CHUNK):
-            chunk = reals[start : start + self._CHUNK]
-            self.library.assign(chunk, generator.standard_normal(len(chunk), dtype=drawn))
-        return pool
-
-    def _view(self, pool: Any, start: int, spec: Spec) -> Any:
-        strides = tuple(stride * pool.itemsize for stride in spec.strides)
-        return self.xp.ndarray(spec.shape, pool.dtype, self._memory(pool[start:]), strides=strides)
-
-    def _memory(self, array: Any) -> Any:
-        return array.view("uint8")
-
-    def active(self) -> AbstractContextManager[Any]:
-        return self.library.computing(self.location)
-
-    def drain(self) -> None:
-        """NumPy's calls are synchronous."""
+class NumpyRig(Rig, NumpyScratch):
+    matmul_name = "matmul"
 
     def eager(self, case: Case) -> Callable[..., Any]:
         matmul, linear, activation = self.xp.matmul, case.is_linear, case.activation
@@ -208,9 +126,6 @@ class NumpyRig(Rig):
 
         return product
 
-    def indices(self, values: Any) -> Any:
-        return self.xp.asarray(values)
-
     def dense_copy(self, array: Any) -> Any:
         return array.copy(order="C")
 
@@ -218,18 +133,7 @@ class NumpyRig(Rig):
         return self.xp.asarray(array)
 
 
-class CupyRig(NumpyRig):
-    name = "cupy"
-
-    def _memory(self, array: Any) -> Any:
-        return array.data
-
-    def active(self) -> AbstractContextManager[Any]:
-        return self.xp.cuda.Device(self.location.ordinal)  # type: ignore[no-any-return]
-
-    def drain(self) -> None:
-        self.xp.cuda.Device(self.location.ordinal).synchronize()
-
+class CupyRig(NumpyRig, CupyScratch):
     def adopt(self, array: Any) -> Any:
         return self.xp.from_dlpack(array)
 

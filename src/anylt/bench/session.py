@@ -1,8 +1,6 @@
 """What one run measures with: the device, the array libraries that reach it, and the peers."""
 
 import contextlib
-import importlib
-import importlib.util
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -10,14 +8,11 @@ from anylt import timing
 from anylt.bench.case import Case
 from anylt.bench.contenders import PEERS
 from anylt.bench.rigs import RIGS, Rig
-from anylt.device import HOST, Device, Location
+from anylt.device import HOST, Device
 from anylt.errors import BackendNotFound, InvalidInput
+from anylt.measuring.scratch import GPU_HINT, GPU_LIBRARIES, reaches
 from anylt.planning.options import parse_options
 from anylt.probe.live import device_at, resolve_location
-
-#: Stands in for the last-level cache of a device that does not report one.
-_ASSUMED_CACHE_BYTES = 16 << 20
-_GPU_HINT = "install PyTorch or CuPy for it, for example with pip install 'anylt[gpu]'"
 
 
 @dataclass
@@ -49,7 +44,7 @@ class Session:
         return {"torch": "bfloat16", "cupy": "float16", "numpy": "float32"}[self.vendor]
 
     def operand_sets(self, case: Case) -> int:
-        return timing.operand_sets(case.nbytes, self.device.l2_bytes or _ASSUMED_CACHE_BYTES)
+        return timing.operand_sets(case.nbytes, self.device.l2_bytes)
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -57,24 +52,6 @@ class Session:
             for rig in self.rigs.values():
                 stack.enter_context(rig.active())
             yield
-
-
-def _reaches(module: str, location: Location) -> bool:
-    """Whether the library is installed and works on this device."""
-    if importlib.util.find_spec(module) is None:
-        return False
-    if module == "jax":
-        return True
-    if module == ("cupy" if location == HOST else "numpy"):
-        return False
-    try:
-        library = importlib.import_module(module)
-        if location == HOST:
-            return True
-        count = library.cuda.device_count if module == "torch" else library.cuda.runtime.getDeviceCount
-        return bool(location.ordinal < count())
-    except Exception:  # A build for another driver fails in many ways.
-        return False
 
 
 def open_session(
@@ -88,16 +65,16 @@ def open_session(
     location, notes = resolve_location(device), []
     vendor = "numpy"
     if location != HOST:
-        vendor = next((name for name in ("torch", "cupy") if _reaches(name, location)), vendor)
+        vendor = next((name for name in GPU_LIBRARIES if reaches(name, location)), vendor)
         if vendor == "numpy":
             if device is not None:
-                raise BackendNotFound(f"no array library here reaches {location}; {_GPU_HINT}")
-            notes.append(f"Ran on the CPU, since no array library here reaches {location}; {_GPU_HINT}.")
+                raise BackendNotFound(f"no array library here reaches {location}; {GPU_HINT}")
+            notes.append(f"Ran on the CPU, since no array library here reaches {location}; {GPU_HINT}.")
             location = HOST
 
     chosen = [vendor]
     for name in peers or [name for name, peer in PEERS.items() if peer.by_default]:
-        if _reaches(PEERS[name].module, location):
+        if reaches(PEERS[name].module, location):
             chosen.append(name)
         elif peers:
             raise BackendNotFound(

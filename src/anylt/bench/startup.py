@@ -17,12 +17,12 @@ from typing import Any
 from anylt.bench.case import Case
 from anylt.bench.check import Reference
 from anylt.bench.contenders import our_function
-from anylt.bench.measure import wrong_text
 from anylt.bench.results import Overhead, failure_text
 from anylt.bench.rigs import RIGS
 from anylt.bench.session import Session
 from anylt.device import Location
 from anylt.errors import Error
+from anylt.measuring.reference import wrong_text
 
 _IMPORT = "import numpy, time; start = time.perf_counter(); import anylt; print(time.perf_counter() - start)"
 _IMPORT_RUNS = 5
