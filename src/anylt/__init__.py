@@ -1,6 +1,6 @@
 """One matmul API over cuBLASLt, hipBLASLt, generated kernels and the host's BLAS."""
 
-from anylt.api import linear, matmul, plan
+from anylt.api import linear, matmul, plan, tune
 from anylt.backends.base import Algorithm
 from anylt.device import Device
 from anylt.errors import BackendNotFound, Error, InvalidInput, Unsupported
@@ -27,4 +27,5 @@ __all__ = [
     "plan",
     "supported_archs",
     "supports",
+    "tune",
 ]

@@ -1,9 +1,14 @@
 """The operations that users call."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from anylt.planning.calls import call
 from anylt.planning.plan import Plan, make_plan, name_arguments
+
+if TYPE_CHECKING:
+    from anylt.tuning.results import TunedPlan
+
+DEFAULT_CANDIDATES = 8
 
 
 def matmul(
@@ -63,3 +68,30 @@ def plan(
     """
     arguments = name_arguments(False, a, b, c, bias, residual, out)
     return make_plan(arguments, alpha, beta, activation, options, specs_allowed=True)
+
+
+def tune(
+    a: Any,
+    b: Any,
+    *,
+    c: Any = None,
+    alpha: complex = 1,
+    beta: complex = 1,
+    bias: Any = None,
+    activation: str | None = None,
+    residual: Any = None,
+    out: Any = None,
+    budget: float | None = None,
+    candidates: int = DEFAULT_CANDIDATES,
+    **options: Any,
+) -> "TunedPlan":
+    """As `plan`, but measure the best few algorithms, verify each, and store the winner for later calls.
+
+    The arrays only describe the product: they are neither read nor written. `candidates` is how many are taken
+    by estimate, and after `budget` seconds no more are tried. The plan's `tuning` holds the measured times.
+    For a linear layer, pass `x` and `w.T`.
+    """
+    from anylt.tuning import tuner
+
+    arguments = name_arguments(False, a, b, c, bias, residual, out)
+    return tuner.tune(arguments, alpha, beta, activation, options, budget, candidates)

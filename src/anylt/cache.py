@@ -3,22 +3,35 @@
 import contextlib
 import hashlib
 import os
+import stat
 import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-_CHECKSUM_BYTES = 32
+NO_COMPILE_VARIABLE = "ANYLT_NO_COMPILE"
+#: The folders whose entries can be made again.
+SECTIONS = ("kernels", "self-tests", "capabilities", "libraries", "devices")
+
+#: Starts every entry, to tell it from the user's own files in a folder of the same name.
+_MARK = b"anylt cache entry\n"
+_HEADER_BYTES = len(_MARK) + 32
+_NAME_LENGTH = 40
+
+
+def compiling_is_off() -> bool:
+    return os.environ.get(NO_COMPILE_VARIABLE, "").strip().lower() not in ("", "0", "false", "no", "off")
 
 
 def directory() -> "Path":
     from pathlib import Path
 
-    return Path(_root())
+    return Path(root())
 
 
-def _root() -> str:
+def root() -> str:
     if custom := os.environ.get("ANYLT_CACHE_DIR"):
         return os.path.expanduser(custom)
     # Importing platformdirs, or pathlib, takes longer than the rest of a support query.
@@ -30,11 +43,11 @@ def _root() -> str:
 
 
 def _path(section: str, key: str) -> str:
-    return os.path.join(_root(), section, hashlib.sha256(key.encode()).hexdigest()[:40])
+    return os.path.join(root(), section, hashlib.sha256(key.encode()).hexdigest()[:_NAME_LENGTH])
 
 
-def _checksum(key: str, payload: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + payload).digest()
+def _header(key: str, payload: bytes) -> bytes:
+    return _MARK + hashlib.sha256(key.encode() + payload).digest()
 
 
 def load(section: str, key: str) -> bytes | None:
@@ -44,18 +57,40 @@ def load(section: str, key: str) -> bytes | None:
             entry = file.read()
     except OSError:
         return None
-    payload = entry[_CHECKSUM_BYTES:]
-    return payload if entry[:_CHECKSUM_BYTES] == _checksum(key, payload) else None
+    payload = entry[_HEADER_BYTES:]
+    return payload if entry[:_HEADER_BYTES] == _header(key, payload) else None
 
 
 def store(section: str, key: str, payload: bytes) -> None:
     path = _path(section, key)
+    with contextlib.suppress(OSError):
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        replace_file(path, _header(key, payload) + payload)
+
+
+def replace_file(path: str, content: bytes, *, durable: bool = False) -> None:
+    """Readers see the old content or the new. If `durable`, so do they after a power cut, with the old mode."""
     draft = f"{path}.{os.urandom(8).hex()}"
     try:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(draft, "wb") as file:
-            file.write(_checksum(key, payload) + payload)
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+                with contextlib.suppress(FileNotFoundError):
+                    os.chmod(draft, stat.S_IMODE(os.stat(path).st_mode))
         os.replace(draft, path)
-    except OSError:
+    except BaseException:
         with contextlib.suppress(OSError):
             os.unlink(draft)
+        raise
+
+
+def entries(section: str) -> Iterator[tuple[str, int]]:
+    """The path and the size of each file that `store` wrote in a section, abandoned drafts included."""
+    with contextlib.suppress(OSError), os.scandir(os.path.join(root(), section)) as files:
+        for found in files:
+            if len(found.name.partition(".")[0]) == _NAME_LENGTH and found.is_file(follow_symlinks=False):
+                with contextlib.suppress(OSError), open(found, "rb") as file:
+                    if file.read(len(_MARK)) == _MARK:
+                        yield found.path, found.stat().st_size

@@ -1,13 +1,13 @@
 """The one interface between the planner and a backend."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from anylt.arrays.base import Library
 from anylt.device import Device
-from anylt.errors import InvalidInput
+from anylt.errors import InvalidInput, Unsupported
 from anylt.request import Request
 
 Knob = int | str | bool
@@ -40,6 +40,10 @@ class Algorithm:
 
     def __str__(self) -> str:
         return " ".join([f"{self.backend}/{self.kernel}", *(f"{name}={value}" for name, value in self.knobs)])
+
+
+class NotCompiled(Unsupported):
+    """A candidate's kernel is not in the cache, and compiling is off."""
 
 
 class Copy(NamedTuple):
@@ -75,8 +79,8 @@ class Offer(NamedTuple):
 
     #: The estimate for its best candidate.
     seconds: float
-    #: Lists the candidates, best first, and the rejections. This may load the backend's library.
-    candidates: Callable[[], Sequence[Candidate | Rejection]]
+    #: Lists the candidates, best first, and the rejections. This may load the backend's library, and be lazy.
+    candidates: Callable[[], Iterable[Candidate | Rejection]]
     #: Called once a plan is made, whichever backend won: starts background work for the calls that may follow.
     prepare: Callable[[], None] = lambda: None
 

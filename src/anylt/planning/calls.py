@@ -19,6 +19,8 @@ class _Entry(NamedTuple):
 
 _entries: dict[Hashable, _Entry] = {}
 _evicting = threading.Lock()
+#: Counts the calls of `forget`, so that a plan which was being made during one is not kept.
+_generation = 0
 
 
 def call(
@@ -59,6 +61,7 @@ def call(
         key = entry = None
 
     if entry is None:
+        generation = _generation
         arguments = name_arguments(linear, a, b, c, bias, residual, out)
         plan = make_plan(arguments, alpha, beta, activation, options, specs_allowed=False)
         if c is not None and beta == 0:
@@ -66,7 +69,7 @@ def call(
         arrays = tuple(arguments.values())
         entry = _Entry(plan.executor(LIBRARY_OF_TYPE[type(a)], arrays), plan)
         if key is not None:
-            _remember(key, entry)
+            _remember(key, entry, generation)
     elif c is not None and beta == 0:
         arrays = arrays[:2] + arrays[3:]
     if not unscaled:
@@ -74,8 +77,18 @@ def call(
     return entry.execute(arrays, alpha, beta)
 
 
-def _remember(key: Hashable, entry: _Entry) -> None:
+def _remember(key: Hashable, entry: _Entry, generation: int) -> None:
     with _evicting:
+        if generation != _generation:
+            return
         if len(_entries) >= MAX_CACHED_PLANS:
             del _entries[next(iter(_entries))]
         _entries[key] = entry
+
+
+def forget() -> None:
+    """Have later calls planned again, since the tunings have changed."""
+    global _generation
+    with _evicting:
+        _generation += 1
+        _entries.clear()

@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 from anylt.backends.base import Candidate, Rejection
-from anylt.planning.selection import Selection
+from anylt.planning.selection import Choice, Selection
+from anylt.tuned import store
 
 
 class Explanation(str):
@@ -20,35 +21,61 @@ def _microseconds(candidate: Candidate) -> float | None:
     return round(candidate.seconds * 1e6, 2) if math.isfinite(candidate.seconds) else None
 
 
-def _why_not(candidate: Candidate, chosen: Candidate, requested: bool) -> str:
-    estimate = _microseconds(candidate)
+def _why_not(candidate: Candidate, choice: Choice, requested: bool) -> str:
+    chosen, estimate = choice.candidate, _microseconds(candidate)
     if requested:
         return "another algorithm was asked for"
     if estimate is None:
         return "serves only when nothing else can"
+    if choice.tuned:
+        return f"tuning chose another; estimated at {estimate} us"
     if candidate.seconds == chosen.seconds:
         return "ranked lower by its backend"
     return f"estimated at {estimate} us against {_microseconds(chosen)}"
 
 
-def explain(selection: Selection, chosen: Candidate, requested: bool) -> Explanation:
-    request, problem = selection.request, selection.request.problem
+def _unused_tunings(selection: Selection) -> list[Rejection]:
+    if selection.request.constraints.batch_invariant:
+        return [Rejection("every entry", "with batch_invariant=True the choice must not depend on m")]
+    unused = [Rejection(f"{entry}, {entry.algorithm}", reason) for entry, reason in selection.passed_over]
+    trouble = store.loaded().trouble
+    return unused + [Rejection("this machine's own file", trouble)] * bool(trouble)
+
+
+def _why(choice: Choice, requested: bool) -> list[str]:
+    if entry := choice.tuned:
+        us, untuned = entry.data["us"], entry.data["untuned_us"]
+        return [
+            f"  why      tuned: {entry}",
+            f"  measured {us} us" + f", against {untuned} us untuned" * bool(untuned),
+            *(
+                f"  since    {change}; the algorithm is still offered, and builds"
+                for change in entry.upgrades()
+            ),
+        ]
+    estimate = _microseconds(choice.candidate)
+    why = "asked for" if requested else "the only one left" if estimate is None else "the lowest estimate"
+    return [f"  why      {why}" + f", {estimate} us" * (estimate is not None)]
+
+
+def explain(selection: Selection, choice: Choice, requested: bool) -> Explanation:
+    request, problem, chosen = selection.request, selection.request.problem, choice.candidate
     rejected = [
         verdict
         if isinstance(verdict, Rejection)
-        else Rejection(str(verdict.algorithm), _why_not(verdict, chosen, requested))
+        else Rejection(str(verdict.algorithm), _why_not(verdict, choice, requested))
         for verdict in selection.verdicts()
         if isinstance(verdict, Rejection) or verdict.algorithm != chosen.algorithm
     ]
     operands = {name: str(spec) for name, spec in zip(request.names, request.specs, strict=True)}
-    estimate = _microseconds(chosen)
-    why = "asked for" if requested else "the only one left" if estimate is None else "the lowest estimate"
+    unused = _unused_tunings(selection)
     lines = [
         f"problem    {request.epilogue}, m={problem.m} n={problem.n} k={problem.k} batch={problem.batch_size}",
         *(f"  {name:<9}{spec}" for name, spec in operands.items()),
         f"device     {selection.device}",
         f"chosen     {chosen.algorithm}",
-        f"  why      {why}" + f", {estimate} us" * (estimate is not None),
+        *_why(choice, requested),
+        *(f"not used   {subject}: {reason}" for subject, reason in unused),
         f"workspace  {chosen.workspace_bytes} bytes",
         "copies" + "     none" * (not chosen.copies),
         *(f"  {copy.operand}: {copy.nbytes} bytes, {copy.reason}" for copy in chosen.copies),
@@ -63,7 +90,9 @@ def explain(selection: Selection, chosen: Candidate, requested: bool) -> Explana
         "device": str(selection.device),
         "backend": chosen.algorithm.backend,
         "algorithm": chosen.algorithm.to_json(),
-        "estimated_us": estimate,
+        "estimated_us": _microseconds(chosen),
+        "tuned": choice.tuned.summary() if choice.tuned else None,
+        "unused_tunings": [rejection._asdict() for rejection in unused],
         "workspace_bytes": chosen.workspace_bytes,
         "copies": [copy._asdict() for copy in chosen.copies],
         "rejected": [rejection._asdict() for rejection in rejected],

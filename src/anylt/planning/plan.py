@@ -5,7 +5,7 @@ from typing import Any
 
 from anylt.arrays import library_named
 from anylt.arrays.base import Library
-from anylt.backends.base import Algorithm, Candidate
+from anylt.backends.base import Algorithm
 from anylt.device import HOST, Device
 from anylt.errors import InvalidInput, Unsupported
 from anylt.planning import executor
@@ -66,13 +66,14 @@ class Plan:
     def algorithms(self, workspace_limit: int | None = None) -> list[Algorithm]:
         """The algorithms that can run this plan within its workspace limit and this one, best estimate first."""
         limit = checked_workspace_limit(workspace_limit)
-        return [c.algorithm for c in self._candidates() if limit is None or c.workspace_bytes <= limit]
+        candidates = self._selection.candidates()
+        return [c.algorithm for c in candidates if limit is None or c.workspace_bytes <= limit]
 
     def with_algorithm(self, algorithm: Algorithm | Mapping[str, Any]) -> "Plan":
         """This plan with another of its `algorithms()`, given as it is or as JSON."""
         if not isinstance(algorithm, Algorithm):
             algorithm = Algorithm.from_json(algorithm)
-        for candidate in self._candidates():
+        for candidate in self._selection.candidates():
             if candidate.algorithm == algorithm:
                 choice = Choice(candidate, candidate.build())
                 return Plan(self._selection, choice, self._specs, *self._scalars, requested=True)
@@ -80,11 +81,7 @@ class Plan:
 
     def explain(self) -> Explanation:
         """The choice, every copy that it makes, and why each other candidate was rejected."""
-        return explain(self._selection, self._choice.candidate, self._requested)
-
-    def _candidates(self) -> list[Candidate]:
-        accepted = (verdict for verdict in self._selection.verdicts() if isinstance(verdict, Candidate))
-        return sorted(accepted, key=lambda candidate: candidate.seconds)
+        return explain(self._selection, self._choice, self._requested)
 
     def __repr__(self) -> str:
         return f"<Plan {self._specs['out']} on {self.device.location} by {self.algorithm}>"
@@ -211,7 +208,7 @@ def checked_request(
     )
 
 
-def make_plan(
+def select(
     arguments: Mapping[str, Any],
     alpha: Any,
     beta: Any,
@@ -219,10 +216,10 @@ def make_plan(
     given_options: Mapping[str, Any],
     *,
     specs_allowed: bool,
-) -> Plan:
+) -> tuple[Selection, Described]:
     options = parse_options(given_options)
     described = describe(arguments, specs_allowed=specs_allowed)
-    specs, _, location = described
+    location = described.location
     if options.device is not None or location is None:
         wanted = resolve_location(options.device)
         if location not in (None, wanted):
@@ -231,5 +228,10 @@ def make_plan(
             )
         location = wanted
     request = checked_request(described, alpha, beta, activation, options)
-    selection = Selection(request, device_at(location), options.backend, options.workspace_limit)
-    return Plan(selection, selection.choose(), specs, alpha, beta)
+    return Selection(request, device_at(location), options.backend, options.workspace_limit), described
+
+
+def make_plan(arguments: Mapping[str, Any], alpha: Any, beta: Any, *more: Any, specs_allowed: bool) -> Plan:
+    """Takes the arguments of `select`."""
+    selection, described = select(arguments, alpha, beta, *more, specs_allowed=specs_allowed)
+    return Plan(selection, selection.choose(), described.specs, alpha, beta)

@@ -2,16 +2,23 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from anylt import backends
-from anylt.backends.base import Candidate, Launcher, Offer, Rejection
+from anylt.backends.base import Candidate, Launcher, NotCompiled, Offer, Rejection
+from anylt.cost import LAST_RESORT
 from anylt.device import Device
 from anylt.errors import BackendNotFound, Unsupported
 from anylt.request import Request
+from anylt.tuned import store
+
+if TYPE_CHECKING:
+    from anylt.tuned.entry import Entry
 
 #: With no limit from the user, scratch memory may be as large as the operands and the result, plus this.
 SPARE_WORKSPACE_BYTES = 64 << 20
+#: With compiling off, the cache is asked for this many of a backend's candidates before the next backend serves.
+MAX_CACHE_MISSES = 8
 
 
 def default_workspace_limit(request: Request) -> int:
@@ -21,6 +28,8 @@ def default_workspace_limit(request: Request) -> int:
 class Choice(NamedTuple):
     candidate: Candidate
     launch: Launcher
+    #: The entry that named the candidate, if it was tuned.
+    tuned: "Entry | None" = None
 
 
 class Selection:
@@ -28,11 +37,16 @@ class Selection:
         self, request: Request, device: Device, forced: str | None, workspace_limit: int | None
     ) -> None:
         self.request, self.device, self.forced = request, device, forced
+        #: The options that narrow the choice, as they were given.
+        self.limits = {"backend": forced, "workspace_limit": workspace_limit}
         if workspace_limit is None:
             workspace_limit = default_workspace_limit(request)
         self.workspace_limit = workspace_limit
+        #: The entries that were meant for this request and could not serve it, with the reason.
+        self.passed_over: list[tuple[Entry, str]] = []
         self._declined: list[Rejection] = []
         self._unbuildable: dict[str, str] = {}
+        self._cache_misses: dict[str, int] = {}
         offers: list[tuple[str, Offer]] = []
         for name in backends.NAMES:
             if forced not in (None, name):
@@ -49,15 +63,22 @@ class Selection:
     def verdicts(self) -> Iterator[Candidate | Rejection]:
         """Every candidate and rejection, best backend first. A backend's library loads when it is reached."""
         for name, offer in self._offers:
-            try:
-                listed = offer.candidates()
-            except (BackendNotFound, Unsupported) as error:
-                if self.forced:
-                    raise type(error)(self._refusal(str(error))) from None
-                listed = [Rejection(name, str(error))]
-            for verdict in listed:
-                yield self._judged(verdict) if isinstance(verdict, Candidate) else verdict
+            yield from self._verdicts_of(name, offer)
         yield from self._declined
+
+    def candidates(self) -> list[Candidate]:
+        """Those that are not rejected, best estimate first."""
+        accepted = (verdict for verdict in self.verdicts() if isinstance(verdict, Candidate))
+        return sorted(accepted, key=lambda candidate: candidate.seconds)
+
+    def _verdicts_of(self, name: str, offer: Offer) -> Iterator[Candidate | Rejection]:
+        try:
+            for verdict in offer.candidates():
+                yield self._judged(verdict) if isinstance(verdict, Candidate) else verdict
+        except (BackendNotFound, Unsupported) as error:
+            if self.forced:
+                raise type(error)(self._refusal(str(error))) from None
+            yield Rejection(name, str(error))
 
     def _judged(self, candidate: Candidate) -> Candidate | Rejection:
         if candidate.workspace_bytes > self.workspace_limit:
@@ -67,10 +88,57 @@ class Selection:
             return Rejection(str(candidate.algorithm), reason)
         if self._unbuildable and (failure := self._unbuildable.get(str(candidate.algorithm))):
             return Rejection(str(candidate.algorithm), failure)
+        if self._cache_misses and self._is_not_worth_looking_up(candidate):
+            return Rejection(
+                str(candidate.algorithm), "compiling is off, and its betters are not in the cache"
+            )
         return candidate
 
+    def _is_not_worth_looking_up(self, candidate: Candidate) -> bool:
+        name = candidate.algorithm.backend
+        if self.forced or name not in self._cache_misses:
+            return False
+        rival = next((offer.seconds for other, offer in self._offers if other != name), LAST_RESORT)
+        return self._cache_misses[name] >= MAX_CACHE_MISSES or candidate.seconds > rival
+
+    def tunings(self) -> list["Entry"]:
+        """The entries that may serve, in the order in which they are tried."""
+        if self.request.constraints.batch_invariant:
+            return []
+        return store.loaded().matching(self.request, self.device, self.limits)
+
     def choose(self) -> Choice:
+        for entry in self.tunings():
+            verdict = self._verdict_on(entry)
+            if isinstance(verdict, Candidate):
+                try:
+                    return self.choice_of(verdict, self._build(verdict), entry)
+                except Unsupported as error:
+                    verdict = Rejection("", str(error))
+            self.passed_over.append((entry, verdict.reason))
+        return self.choose_untuned()
+
+    def choose_untuned(self) -> Choice:
         return self._first_built(self.verdicts())
+
+    def _verdict_on(self, entry: "Entry") -> Candidate | Rejection:
+        """Asks only the entry's own backend, so that no other library loads."""
+        wanted = entry.algorithm
+        offer = next((offer for name, offer in self._offers if name == wanted.backend), None)
+        for verdict in self._verdicts_of(wanted.backend, offer) if offer else self._declined:
+            if isinstance(verdict, Candidate):
+                if verdict.algorithm == wanted:
+                    return verdict
+            elif verdict.subject in (wanted.backend, str(wanted)):
+                return verdict
+        return Rejection("", f"{wanted.backend} does not offer its algorithm here")
+
+    def _build(self, candidate: Candidate) -> Launcher:
+        try:
+            return candidate.build()
+        except Unsupported as error:
+            self._unbuildable[str(candidate.algorithm)] = str(error)
+            raise
 
     def _first_built(self, verdicts: Iterable[Candidate | Rejection]) -> Choice:
         reasons = []
@@ -80,15 +148,18 @@ class Selection:
                     reasons.append(f"{verdict.subject}: {verdict.reason}")
                 continue
             try:
-                launch = verdict.build()
+                return self.choice_of(verdict, self._build(verdict))
             except Unsupported as error:
-                self._unbuildable[str(verdict.algorithm)] = str(error)
                 reasons.append(f"{verdict.algorithm}: {error}")
-            else:
-                for _, offer in self._offers:
-                    offer.prepare()
-                return Choice(verdict, self._with_stand_in(verdict, launch))
+                if isinstance(error, NotCompiled):
+                    name = verdict.algorithm.backend
+                    self._cache_misses[name] = self._cache_misses.get(name, 0) + 1
         raise Unsupported(self._refusal("; ".join(reasons[:4])))
+
+    def choice_of(self, candidate: Candidate, launch: Launcher, tuned: "Entry | None" = None) -> Choice:
+        for _, offer in self._offers:
+            offer.prepare()
+        return Choice(candidate, self._with_stand_in(candidate, launch), tuned)
 
     def _with_stand_in(self, chosen: Candidate, launch: Launcher) -> Launcher:
         if self.forced or not chosen.may_decline:

@@ -12,12 +12,14 @@ import queue
 import subprocess
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Hashable, Iterable
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import anylt.cache as disk
+from anylt.backends.base import NotCompiled
 from anylt.errors import Unsupported
 from anylt.probe.capabilities import compiler_version, wave_size
 
@@ -54,6 +56,10 @@ def toolchain() -> str:
 
 
 def _compile(variant: str, arch: str, background: bool) -> bytes:
+    if disk.compiling_is_off():
+        raise NotCompiled(
+            f"its kernel is not in the cache, and {disk.NO_COMPILE_VARIABLE} is set; run `anylt cache warm` without it"
+        )
     job = json.dumps(
         {"variant": variant, "arch": arch, "wave_size": wave_size(arch), "background": background}
     )
@@ -79,7 +85,7 @@ class _Compiler:
         self._binaries: dict[tuple[str, str], Binary] = {}
         self._locks: dict[tuple[str, str], threading.Lock] = {}
         self._prepared: set[Hashable] = set()
-        self._backlog: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._backlog: queue.Queue[Callable[[], None]] = queue.Queue()
 
     def binary(self, variant: str, arch: str, background: bool = False) -> Binary:
         """Waits for this variant alone, and compiles it once however many threads ask."""
@@ -97,7 +103,7 @@ class _Compiler:
     def binaries(self, variants: list[str], arch: str) -> list[Binary]:
         """Compiles several side by side."""
         for variant in variants[:-1]:
-            if (variant, arch) not in self._binaries:
+            if (variant, arch) not in self._binaries and not disk.compiling_is_off():
                 threading.Thread(target=self._try, args=(variant, arch, False), daemon=True).start()
         return [self.binary(variant, arch) for variant in reversed(variants)][::-1]
 
@@ -108,7 +114,7 @@ class _Compiler:
             for variant in dict.fromkeys(variants()):
                 self._backlog.put(partial(self._try, variant, arch, True))
 
-        if subject in self._prepared or len(self._prepared) >= _MAX_SUBJECTS:
+        if subject in self._prepared or len(self._prepared) >= _MAX_SUBJECTS or disk.compiling_is_off():
             return
         if not self._prepared:
             for _ in range(max(1, min(4, (os.cpu_count() or 1) // 4))):
@@ -116,9 +122,19 @@ class _Compiler:
         self._prepared.add(subject)
         self._backlog.put(queue_each)
 
+    def finish(self) -> None:
+        """Wait for all that `prepare` has started."""
+        self._backlog.join()
+
     def _work(self) -> None:
         while True:
-            self._backlog.get()()
+            try:
+                self._backlog.get()()
+            except Exception:
+                # The thread must outlive a bug in one job, or `finish` would wait for ever.
+                traceback.print_exc()
+            finally:
+                self._backlog.task_done()
 
     def _try(self, variant: str, arch: str, background: bool) -> None:
         # A call that needs this variant will meet the failure itself.

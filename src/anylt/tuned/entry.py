@@ -1,0 +1,172 @@
+"""One tuned choice, as version 1 of the file format has it."""
+
+import dataclasses
+import importlib
+import json
+import os
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+
+from anylt.backends.base import Algorithm
+from anylt.device import Device
+from anylt.probe.capabilities import compiler_version
+from anylt.probe.libraries import LIBRARIES, library_path
+from anylt.problem import Operand
+from anylt.request import Constraints, Request
+
+#: What must be there, as types. A list stands for an object with any names, whose values are of its one type.
+_SCHEMA = {
+    "device": {"name": str, "arch": str, "compute_units": int},
+    "problem": {
+        "n": int,
+        "k": int,
+        "batch": list,
+        "dtype": str,
+        "operands": [str],
+        "activation": str | None,
+    },
+    "options": [int | str | bool],
+    "m": int,
+    "algorithm": {"backend": str, "kernel": str, "knobs": [int | str | bool]},
+    "us": int | float,
+    "untuned_us": int | float | None,
+    "tuned_at": str,
+    "versions": [str],
+    "arrays": [
+        {"shape": list, "dtype": str, "strides": list, "alignment": int, "conjugated": bool, "negated": bool}
+    ],
+}
+
+
+def _check(value: Any, schema: Any, place: str) -> None:
+    nested = isinstance(schema, dict | list)
+    if not isinstance(value, dict if nested else schema):
+        raise ValueError(f"{place or 'it'} has the wrong type")
+    if nested:
+        for name, inner in (dict.fromkeys(value, *schema) if isinstance(schema, list) else schema).items():
+            where = f"{place}.{name}".removeprefix(".")
+            if name not in value:
+                raise ValueError(f"{where} is missing")
+            _check(value[name], inner, where)
+
+
+def identity_of(device: Device) -> dict[str, Any]:
+    return {"name": device.name, "arch": device.arch, "compute_units": device.compute_units}
+
+
+def _layout(operand: Operand) -> str:
+    """What decides an operand's speed. Strides themselves are left out, since some grow with m."""
+    steps = "".join(str(s) if s in (0, 1) else "n" for s in (*operand.batch, operand.row, operand.column))
+    pitches = [stride for stride in (operand.row, operand.column) if stride != 1]
+    alignment = min(map(operand.line_alignment, pitches or [0]))
+    views = " conjugated" * operand.conjugated + " negated" * operand.negated
+    return f"{operand.dtype} strides={steps} alignment={alignment}{views}"
+
+
+def subject_of(request: Request, device: Device, limits: Mapping[str, Any]) -> dict[str, Any]:
+    """All that an entry shares with the calls that it serves. `limits` are options that narrow the choice."""
+    problem = request.problem
+    names = ("a", "b", *request.epilogue.inputs, "out")
+    constraints = zip(Constraints._fields, request.constraints, Constraints(), strict=True)
+    return {
+        "device": identity_of(device),
+        "problem": {
+            "n": problem.n,
+            "k": problem.k,
+            "batch": list(problem.batch),
+            "dtype": request.dtype,
+            "operands": dict(zip(names, map(_layout, problem.operands), strict=True)),
+            "activation": request.epilogue.activation,
+        },
+        "options": {name: value for name, value, default in constraints if value != default}
+        | {name: value for name, value in limits.items() if value is not None},
+    }
+
+
+def key_of(subject: Mapping[str, Any]) -> str:
+    return json.dumps([subject["device"], subject["problem"], subject["options"]], sort_keys=True)
+
+
+def bucket_of(m: int) -> int:
+    """Rows from just over one power of two up to the next share their tunings."""
+    return (m - 1).bit_length()
+
+
+def current_versions(names: Iterable[str]) -> dict[str, str]:
+    """Of anylt and of these backends."""
+    # The package imports this module, and not the other way round.
+    versions = {"anylt": importlib.import_module("anylt").__version__}
+    for name in names:
+        if name == "triton":
+            versions[name] = compiler_version() or "none"
+        elif name in LIBRARIES:
+            # A wheel's file name has only the major version, so the size tells builds apart.
+            path = os.path.realpath(library_path(name) or "")
+            found = os.path.isfile(path)
+            versions[name] = f"{os.path.basename(path)} of {os.path.getsize(path)} bytes" if found else "none"
+    return versions
+
+
+class Entry:
+    """Keeps the JSON that it was read from, so that fields of a later release survive a merge."""
+
+    def __init__(self, data: Any, source: str = "") -> None:
+        """Raises ValueError, naming the field, unless `data` is an entry."""
+        _check(data, _SCHEMA, "")
+        self.data: dict[str, Any] = data
+        #: The file that holds it; empty if only this process does.
+        self.source = source
+        self.m: int = data["m"]
+        self.tuned_at = datetime.fromisoformat(data["tuned_at"])
+        if self.tuned_at.tzinfo is None:
+            raise ValueError("tuned_at has no time zone")
+        if self.m < 1 or not all(0 < us < 1e12 for us in (data["us"], data["untuned_us"] or 1)):
+            raise ValueError("m and the times must be positive and finite")
+        self.key = key_of(data)
+
+    @classmethod
+    def measured(
+        cls,
+        request: Request,
+        subject: Mapping[str, Any],
+        algorithm: Algorithm,
+        seconds: float,
+        untuned_seconds: float | None,
+        rivals: Iterable[str],
+    ) -> "Entry":
+        """`rivals` are the backends that took part: an upgrade of any could change the outcome."""
+        specs = zip(request.names, request.specs, strict=True)
+        data = {
+            **subject,
+            "m": request.problem.m,
+            "algorithm": algorithm.to_json(),
+            "us": round(seconds * 1e6, 3),
+            "untuned_us": untuned_seconds and round(untuned_seconds * 1e6, 3),
+            "tuned_at": datetime.now(UTC).isoformat(timespec="milliseconds"),
+            "versions": current_versions(rivals),
+            "arrays": {name: dataclasses.asdict(spec) for name, spec in specs},
+        }
+        return cls(json.loads(json.dumps(data)))
+
+    @cached_property
+    def algorithm(self) -> Algorithm:
+        return Algorithm.from_json(self.data["algorithm"])
+
+    def upgrades(self) -> list[str]:
+        """What has changed since it was measured."""
+        then = self.data["versions"]
+        return [
+            f"{name} was {then[name]} and is {now}"
+            for name, now in current_versions(then).items()
+            if then.get(name, now) != now
+        ]
+
+    def summary(self) -> dict[str, Any]:
+        shown = {name: value for name, value in self.data.items() if name != "arrays"}
+        return shown | {"file": self.source or None, "upgrades": self.upgrades()}
+
+    def __str__(self) -> str:
+        where = f"in {self.source}" if self.source else "not stored"
+        return f"the entry for m={self.m} of {self.tuned_at:%Y-%m-%d %H:%M %Z} ({where})"

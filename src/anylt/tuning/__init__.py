@@ -1,0 +1,1 @@
+"""Measures a request's best few candidates, verifies each, and records the winner."""

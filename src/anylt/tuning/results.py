@@ -1,0 +1,58 @@
+"""What tuning one product found."""
+
+from typing import Any, NamedTuple
+
+from anylt.backends.base import Algorithm
+from anylt.planning.plan import Plan
+
+
+def _microseconds(seconds: float | None) -> float | None:
+    return None if seconds is None else round(seconds * 1e6, 3)
+
+
+class Trial(NamedTuple):
+    algorithm: Algorithm
+    #: The median time of a call; None if it was rejected.
+    seconds: float | None
+    #: Why it was rejected.
+    failure: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "algorithm": self.algorithm.to_json(),
+            "us": _microseconds(self.seconds),
+            "failure": self.failure,
+        }
+
+
+class Tuning(NamedTuple):
+    winner: Trial
+    #: The choice that the cost model makes.
+    untuned: Trial
+    #: Fastest first, then those that were rejected. Empty if the product has no work to time.
+    trials: tuple[Trial, ...] = ()
+    #: Why the winner serves this process only.
+    storage_failure: str | None = None
+
+    @property
+    def speedup(self) -> float | None:
+        """The untuned choice's time over the winner's."""
+        before, after = self.untuned.seconds, self.winner.seconds
+        return before / after if before and after else None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "untuned_us": _microseconds(self.untuned.seconds),
+            "tuned_us": _microseconds(self.winner.seconds),
+            "speedup": self.speedup and round(self.speedup, 4),
+            "untuned": self.untuned.algorithm.to_json(),
+            "winner": self.winner.algorithm.to_json(),
+            "trials": [trial.to_json() for trial in self.trials],
+            "storage_failure": self.storage_failure,
+        }
+
+
+class TunedPlan(Plan):
+    """A plan that runs the winner, with the measurements that chose it."""
+
+    tuning: Tuning

@@ -1,0 +1,129 @@
+"""Tunes one product, from the checks of its arguments to the stored entry."""
+
+import math
+import numbers
+import sys
+import time
+import warnings
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from anylt import cache
+from anylt.arrays import library_named
+from anylt.arrays.base import Library
+from anylt.backends.base import Algorithm
+from anylt.device import HOST, Location
+from anylt.errors import BackendNotFound, InvalidInput, Unsupported
+from anylt.measuring.scratch import GPU_HINT, GPU_LIBRARIES, SCRATCHES, Scratch, reaches
+from anylt.planning import calls
+from anylt.planning.plan import select
+from anylt.planning.selection import Selection
+from anylt.runtime.base import GPU_RUNTIMES
+from anylt.tuned import store
+from anylt.tuned.entry import Entry, subject_of
+from anylt.tuning.contest import Contest, shortlist
+from anylt.tuning.results import Trial, TunedPlan, Tuning
+from anylt.tuning.workload import Workload
+
+
+def checked_budget(budget: Any, argument: str) -> float:
+    if budget is None:
+        # Long enough for anything, and short enough for a thread to wait.
+        return 1e6
+    if isinstance(budget, bool) or not isinstance(budget, numbers.Real) or not 0 < float(budget) < math.inf:
+        raise InvalidInput(f"{argument} must be a number of seconds, more than 0, not {budget!r}")
+    return min(float(budget), 1e6)
+
+
+def require_compiling(action: str) -> None:
+    if cache.compiling_is_off():
+        raise Unsupported(
+            f"{action} compiles kernels, and {cache.NO_COMPILE_VARIABLE} forbids that; unset it"
+        )
+
+
+def _scratch_for(library: Library | None, location: Location) -> Scratch:
+    """In the library of the caller's arrays; for Specs, in one that reaches the device."""
+    if location != HOST and location.runtime not in GPU_RUNTIMES:
+        raise Unsupported(f"tune cannot time work on {location}, where only the native backend runs")
+    names = ("numpy", "torch") if location == HOST else GPU_LIBRARIES
+    imported = [name for name in names if name in sys.modules]
+    own = [name for name in imported if library is not None and library_named(name) is library]
+    for name in (*own, *imported):
+        if SCRATCHES[name](location).is_capturing():
+            raise Unsupported("tune waits for the GPU, which a graph capture forbids; tune before capturing")
+    for name in (*own, *imported, *names):
+        if reaches(name, location):
+            return SCRATCHES[name](location)
+    raise BackendNotFound(f"tune needs an array library that reaches {location}; {GPU_HINT}")
+
+
+def _measure(
+    scratch: Scratch, selection: Selection, contest: Contest, scalars: Any, earlier: Collection[Algorithm]
+) -> Tuning:
+    with scratch.on_device():
+        workload = Workload(scratch, selection.request, selection.device)
+        try:
+            return contest.run(workload, scratch.timer, scalars, earlier)
+        finally:
+            # After an interruption, the timer's stream may still be using the memory that is about to be freed.
+            scratch.drain()
+
+
+def tune(
+    arguments: Mapping[str, Any],
+    alpha: Any,
+    beta: Any,
+    activation: Any,
+    options: Mapping[str, Any],
+    budget: Any,
+    count: Any,
+) -> TunedPlan:
+    deadline = time.monotonic() + checked_budget(budget, "budget")
+    if isinstance(count, bool) or not isinstance(count, numbers.Integral) or count < 1:
+        raise InvalidInput(f"candidates must be a whole number, 1 or more, not {count!r}")
+    if options.get("batch_invariant"):
+        raise Unsupported(
+            "tune cannot serve batch_invariant=True, whose choice must not depend on m; use lt.plan instead"
+        )
+    require_compiling("tuning")
+    selection, (specs, library, _) = select(arguments, alpha, beta, activation, options, specs_allowed=True)
+    request = selection.request
+    scratch = _scratch_for(library, selection.device.location)
+    earlier = [entry.algorithm for entry in selection.tunings()[:1]]
+    untuned = selection.choose_untuned()
+    plan = TunedPlan(selection, untuned, specs, alpha, beta)
+    if 0 in request.out.shape or not request.problem.k:
+        plan.tuning = Tuning(Trial(plan.algorithm, None), Trial(plan.algorithm, None))
+        return plan
+
+    contest = Contest(untuned, deadline)
+    contest.enter(shortlist(selection.candidates(), int(count), earlier), earlier)
+    try:
+        tuning = _measure(scratch, selection, contest, plan.checked_scalars(None, None), earlier)
+    except Exception as error:
+        if not scratch.is_out_of_memory(error):
+            raise
+        tuning = None
+    if tuning is None:
+        # Raised out here, so that no traceback keeps the scratch memory alive.
+        raise Unsupported(
+            f"{selection.device.location} ran out of memory while tuning, which needs room for another copy of "
+            "the operands and the result; nothing was stored for this product"
+        )
+
+    winner, seconds, _ = tuning.winner
+    assert seconds is not None
+    subject = subject_of(request, selection.device, selection.limits)
+    rivals = sorted({trial.algorithm.backend for trial in tuning.trials})
+    entry = Entry.measured(request, subject, winner, seconds, tuning.untuned.seconds, rivals)
+    try:
+        failure = store.record(entry)
+    finally:
+        calls.forget()
+    if failure:
+        warnings.warn(f"this tuning serves this process only: {failure}", RuntimeWarning, stacklevel=3)
+    candidate, launch, _ = contest.entrants[winner]
+    plan = TunedPlan(selection, selection.choice_of(candidate, launch, entry), specs, alpha, beta)
+    plan.tuning = tuning._replace(storage_failure=failure or None)
+    return plan

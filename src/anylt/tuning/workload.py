@@ -1,0 +1,90 @@
+"""Random arrays laid out as a request's, on which candidates are checked and timed."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from anylt import dtypes, timing
+from anylt.backends.base import Launcher
+from anylt.device import Device
+from anylt.measuring.reference import Formula, Part, PartReference, wrong_text
+from anylt.measuring.scratch import ALLOCATION_BYTES, Scratch
+from anylt.request import Request
+from anylt.spec import FULL_ALIGNMENT, Spec
+
+#: A winner serves every alpha and beta, so it is checked with values that it cannot ignore.
+_ALPHA, _BETA = 2, 3
+#: The fp64 result is made in parts of at most this many elements, from at most this many of each operand.
+_PART_ELEMENTS, _OPERAND_ELEMENTS = 1 << 22, 1 << 24
+_INTEGER_POISON = 85
+
+
+class _Copies:
+    """Several arrays of one Spec in one allocation, with unused memory before and after each."""
+
+    def __init__(self, scratch: Scratch, spec: Spec, count: int, seed: int) -> None:
+        itemsize, (low, high) = dtypes.ITEMSIZE[spec.dtype], spec.byte_range()
+        before, after = (ALLOCATION_BYTES * (2 + nbytes // ALLOCATION_BYTES) for nbytes in (-low, high))
+        self.length = (before + after) // itemsize
+        self.first = (before + spec.alignment % FULL_ALIGNMENT) // itemsize
+        self.pool = scratch.random(count * self.length, spec.dtype, seed)
+        self.arrays = [scratch.view(self.pool, self.first + i * self.length, spec) for i in range(count)]
+
+
+class Workload:
+    def __init__(self, scratch: Scratch, request: Request, device: Device) -> None:
+        self._scratch, self._request = scratch, request
+        problem = request.problem
+        count = timing.operand_sets(sum(map(problem.bytes_of, range(len(request.specs)))), device.l2_bytes)
+        copies = [_Copies(scratch, spec, count, seed) for seed, spec in enumerate(request.specs)]
+        self._sets = list(zip(*(each.arrays for each in copies), strict=True))
+        self._around_out = copies[-1].pool[: copies[-1].length]
+        # The first set again, as batches of matrices.
+        self._matrices = []
+        for index, (x, each) in enumerate(zip(problem.operands, copies, strict=True)):
+            shape, strides = (*problem.batch, *problem.shape_of(index)), (*x.batch, x.row, x.column)
+            spec = Spec(shape, x.dtype, strides, conjugated=x.conjugated, negated=x.negated)
+            self._matrices.append(scratch.view(each.pool, each.first, spec))
+        self._parts = list(self._cut_into_parts())
+        formula = Formula(request.epilogue, request.sum_dtype, request.out.dtype, _ALPHA, _BETA)
+        # A result in one part is computed once for all candidates; a larger one would not fit.
+        inputs, parts = self._matrices[:-1], self._parts
+        self._reference = lru_cache(1)(lambda index: PartReference(scratch, formula, inputs, parts[index]))
+
+    def _cut_into_parts(self) -> Iterator[Part]:
+        problem = self._request.problem
+        lines = max(_OPERAND_ELEMENTS // problem.k, 1)
+        rows = min(problem.m, lines, max(math.isqrt(_PART_ELEMENTS), _PART_ELEMENTS // problem.n))
+        columns = min(problem.n, lines, _PART_ELEMENTS // rows)
+        batches = max(min(_PART_ELEMENTS // (rows * columns), lines // max(rows, columns)), 1)
+        cuts = (
+            [np.arange(start, min(start + step, length)) for start in range(0, length, step)]
+            for length, step in ((problem.batch_size, batches), (problem.m, rows), (problem.n, columns))
+        )
+        return itertools.starmap(Part, itertools.product(*cuts))
+
+    def _call(self, launch: Launcher, arrays: tuple[Any, ...], alpha: Any, beta: Any) -> timing.Call:
+        library = self._scratch.library
+        return partial(launch, library, arrays, tuple(map(library.address, arrays)), alpha, beta)
+
+    def calls(self, launch: Launcher, alpha: Any, beta: Any) -> list[timing.Call]:
+        """One for each set of arrays. Together the sets outgrow the L2 cache."""
+        return [self._call(launch, arrays, alpha, beta) for arrays in self._sets]
+
+    def mistake(self, launch: Launcher) -> str:
+        """Runs a candidate alone and checks every element. Empty if all are right."""
+        arrays, memory = self._sets[0], self._around_out
+        is_integer = self._request.out.dtype in dtypes.INTEGERS
+        poison = _INTEGER_POISON if is_integer else math.nan
+        memory[...] = poison
+        self._call(launch, arrays, _ALPHA, _BETA)()
+        for index in range(len(self._parts)):
+            if not (accuracy := self._reference(index).accuracy(self._matrices[-1])).right:
+                return wrong_text(accuracy)
+        arrays[-1][...] = poison
+        intact = memory == poison if is_integer else memory != memory
+        return "" if intact.all() else "wrote outside its result"
