@@ -68,6 +68,18 @@ def store(section: str, key: str, payload: bytes) -> None:
         replace_file(path, _header(key, payload) + payload)
 
 
+def obstacle(section: str) -> str:
+    """Why `store` would keep nothing; empty if it works."""
+    path = _path(section, os.urandom(8).hex())
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        replace_file(path, _MARK)
+        os.unlink(path)
+    except OSError as error:
+        return f"{os.path.dirname(path)} cannot be written ({error.strerror})"
+    return ""
+
+
 def replace_file(path: str, content: bytes, *, durable: bool = False) -> None:
     """Readers see the old content or the new. If `durable`, so do they after a power cut, with the old mode."""
     draft = f"{path}.{os.urandom(8).hex()}"

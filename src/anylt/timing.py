@@ -32,6 +32,10 @@ _GPU_SAMPLE_SECONDS = 500e-6
 _CYCLES_PER_SECOND = 2e9
 
 
+def microseconds(seconds: float | None) -> float | None:
+    return None if seconds is None else round(seconds * 1e6, 3)
+
+
 def operand_sets(set_bytes: int, cache_bytes: int) -> int:
     """How many sets of operands outgrow the cache several times."""
     return _clamped(_CACHE_MULTIPLE * (cache_bytes or _ASSUMED_CACHE_BYTES) / max(set_bytes, 1), MAX_LAUNCHES)

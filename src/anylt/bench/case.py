@@ -76,9 +76,12 @@ class Case:
     def flops(self) -> int:
         return (8 if self.dtype in dtypes.COMPLEXES else 2) * self.batch * self.m * self.n * self.k
 
+    def arguments(self) -> dict[str, Any]:
+        """Those of `plan` and `tune`."""
+        return dict(zip(("a", "b", "bias"), self.specs(), strict=False), activation=self.activation)
+
     def plan(self, **options: Any) -> Plan:
-        a, b, *bias = self.specs()
-        return api.plan(a, b, bias=bias[0] if bias else None, activation=self.activation, **options)
+        return api.plan(**self.arguments(), **options)
 
     def __str__(self) -> str:
         words = [

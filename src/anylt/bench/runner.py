@@ -1,12 +1,9 @@
 """Runs sections of cases, with a progress bar."""
 
-import contextlib
-import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import Progress
 
 from anylt import dtypes
 from anylt.bench.case import Case, distinct
@@ -15,9 +12,10 @@ from anylt.bench.results import Section, failure_text
 from anylt.bench.roofline import Roofline
 from anylt.bench.session import Session
 from anylt.bench.suites import OVERHEADS
+from anylt.bench.terminal import progress_bar
 from anylt.errors import Unsupported
-
-_MAX_PLANNING_THREADS = 16
+from anylt.planning.plan import Plan
+from anylt.tuning.contest import compiling_pool
 
 
 def run(
@@ -30,20 +28,11 @@ def run(
     for case in cases:
         if not dtypes.rank(case.dtype):
             raise Unsupported(f"the benchmark takes floating-point and complex dtypes, not {case.dtype}")
-    console = Console(stderr=True)
-    columns = (
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.description}", markup=False),
-    )
-    # Drawn only between measurements: a thread that redraws would take the interpreter's lock during them.
-    progress = Progress(
-        *columns, console=console, auto_refresh=False, transient=True, disable=not console.is_terminal
-    )
+    progress = progress_bar()
     try:
         with progress, session.active():
-            _plan_all(session, cases, progress)
+            # A failure comes up again, and is reported, when the case is measured.
+            plan_all(cases, progress, device=session.device, backend=session.backend)
             task = progress.add_task("", total=len(cases) + len(overheads))
             for section in products:
                 for case in section.cases:
@@ -68,19 +57,21 @@ def _drop_duplicates(section: Section) -> None:
         section.notes.append(f"Duplicates were timed once: {len(section.cases)} of {listed} cases differ.")
 
 
-def _plan_all(session: Session, cases: Sequence[Case], progress: Progress) -> None:
-    """Kernels compile in subprocesses, so threads build them side by side, ahead of any timing."""
+def plan_all(cases: Sequence[Case], progress: Progress, **options: Any) -> list[Plan | str]:
+    """Each case's plan, or why it has none. Their kernels are compiled side by side."""
 
-    def plan(case: Case) -> None:
-        # A failure comes up again, and is reported, when the case is measured.
-        with contextlib.suppress(Exception):
-            case.plan(device=session.device, backend=session.backend)
+    def plan(case: Case) -> Plan | str:
+        try:
+            return case.plan(**options)
+        except Exception as error:
+            return failure_text(error)
 
-    task = progress.add_task("planning", total=len(cases))
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_PLANNING_THREADS))
+    task, pool, plans = progress.add_task("planning", total=len(cases)), compiling_pool(), []
     try:
-        for _ in pool.map(plan, cases):
+        for made in pool.map(plan, cases):
+            plans.append(made)
             progress.update(task, advance=1, refresh=True)
     finally:
         pool.shutdown(cancel_futures=True)
     progress.remove_task(task)
+    return plans

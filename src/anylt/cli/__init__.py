@@ -16,6 +16,8 @@ _COMMAND_MODULES: tuple[str, ...] = (
     # What a product runs on, and how fast
     "explain",
     "bench",
+    "tune",
+    "cache",
 )
 
 #: Bad input, as for a usage error. 1 and 3 are answers of `anylt supports`.

@@ -10,20 +10,6 @@ import typer
 from anylt.cli import bench_options as options
 from anylt.errors import InvalidInput
 
-_FAILED_EXIT_CODE = 1
-
-
-def _words(values: list[str] | None) -> list[str]:
-    """A repeatable option's values, each of which may be a list with commas."""
-    return list(dict.fromkeys(" ".join(values or ()).replace(",", " ").lower().split()))
-
-
-def _token_counts(values: list[str] | None) -> list[int]:
-    for word in _words(values):
-        if not word.isdecimal() or len(word) > 18 or word.startswith("0"):
-            raise InvalidInput(f"--tokens: {word!r} is not a count; write, for example, --tokens 1,16,4096")
-    return [int(word) for word in _words(values)]
-
 
 def _write(path: Path, mode: str, text: str) -> None:
     try:
@@ -34,12 +20,12 @@ def _write(path: Path, mode: str, text: str) -> None:
 
 
 def bench(
-    files: Annotated[list[Path] | None, typer.Argument(metavar="[CSV]...", help="Files of shapes.")] = None,
+    files: options.Files = None,
     suite: Annotated[
         list[str] | None,
         typer.Option(help="layers (default), unaligned, small, square, host or startup. Repeatable."),
     ] = None,
-    csv: Annotated[list[Path] | None, typer.Option(help="A file of shapes, as the argument.")] = None,
+    csv: options.Csv = None,
     tokens: Annotated[
         list[str] | None, typer.Option(help="Values of m, such as 1,16,4096, for layers and files without m.")
     ] = None,
@@ -75,7 +61,7 @@ def bench(
     from anylt.bench.session import open_session
     from anylt.bench.shapes_csv import read_shapes
 
-    paths, names, counts = [*(files or ()), *(csv or ())], _words(suite), _token_counts(tokens)
+    paths, names, counts = [*(files or ()), *(csv or ())], options.words(suite), options.token_counts(tokens)
     sizes = options.sizes(m, n, k) if m or n or k else None
     given = options.given_fields(batch, dtype, layout, bias, activation)
     if not (paths or names or sizes):
@@ -96,7 +82,7 @@ def bench(
         # Fails now, not after the run.
         _write(output, "a", "")
 
-    session = open_session(options.device_argument(device), _words(peers), backend, seconds, seed)
+    session = open_session(options.device_argument(device), options.words(peers), backend, seconds, seed)
     defaults: dict[str, Any] = {"dtype": session.default_dtype} | given
     scale = suites.Scale(session.on_gpu, session.default_dtype, counts)
     products = [Section("product", [Case(*sizes, **defaults)])] if sizes else []
@@ -118,7 +104,7 @@ def bench(
     if output:
         _write(output, "w", data + "\n")
     if not ok:
-        raise typer.Exit(_FAILED_EXIT_CODE)
+        raise typer.Exit(options.FAILED_EXIT_CODE)
 
 
 def register(app: typer.Typer) -> None:

@@ -1,12 +1,19 @@
-"""The options that describe one product, which `bench` and `explain` share."""
+"""The options that describe one product, or many, which the commands share."""
 
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from anylt import dtypes
+from anylt.device import HOST, Location
 from anylt.errors import InvalidInput
 
+if TYPE_CHECKING:
+    from anylt.bench.results import Section
+
+#: Some work failed or was cut short.
+FAILED_EXIT_CODE = 1
 _PANEL = "One product"
 
 
@@ -27,6 +34,12 @@ Activation = Annotated[str | None, _option("--activation", "relu, gelu, gelu_tan
 Backend = Annotated[str | None, typer.Option("--backend", help="Force one of anylt's backends.")]
 Device = Annotated[
     str | None, typer.Option("--device", help="An index, cuda:N or cpu; by default the first.")
+]
+Files = Annotated[list[Path] | None, typer.Argument(metavar="[CSV]...", help="Files of shapes.")]
+Csv = Annotated[list[Path] | None, typer.Option("--csv", help="A file of shapes, as the argument.")]
+Tokens = Annotated[
+    list[str] | None,
+    typer.Option("--tokens", help="Values of m, such as 1,16,4096, for -n -k and files without m."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -54,3 +67,50 @@ def sizes(m: int | None, n: int | None, k: int | None) -> tuple[int, int, int]:
         missing = [flag for flag, size in (("-m", m), ("-n", n), ("-k", k)) if size is None]
         raise InvalidInput(f"a product needs -m, -n and -k; add {' and '.join(missing)}")
     return m, n, k
+
+
+def words(values: list[str] | None) -> list[str]:
+    """A repeatable option's values, each of which may be a list with commas."""
+    return list(dict.fromkeys(" ".join(values or ()).replace(",", " ").lower().split()))
+
+
+def token_counts(values: list[str] | None) -> list[int]:
+    for word in words(values):
+        if not word.isdecimal() or len(word) > 18 or word.startswith("0"):
+            raise InvalidInput(f"--tokens: {word!r} is not a count; write, for example, --tokens 1,16,4096")
+    return [int(word) for word in words(values)]
+
+
+def with_default_dtype(fields: dict[str, Any], location: Location) -> dict[str, Any]:
+    return {"dtype": "float32" if location == HOST else "bfloat16"} | fields
+
+
+def listed_cases(
+    paths: list[Path],
+    mnk: tuple[int | None, int | None, int | None],
+    tokens: list[str] | None,
+    fields: dict[str, Any],
+) -> "Section":
+    """The distinct products of -m -n -k, of -n -k with --tokens, and of files, with the files' notes."""
+    from anylt.bench.case import Case, distinct
+    from anylt.bench.results import Section
+    from anylt.bench.shapes_csv import read_shapes
+
+    (m, n, k), counts, listed = mnk, token_counts(tokens), Section("")
+    if m and counts and not paths:
+        raise InvalidInput("-m and --tokens each give the rows; keep one")
+    if any(mnk):
+        # As in a file without m, token counts are for a linear layer.
+        layout: dict[str, Any] = {} if m else {"layout": "NT"}
+        rows = counts if counts and not m else [m]
+        listed.cases += [Case(*sizes(each, n, k), **layout | fields) for each in rows]
+    elif not paths:
+        raise InvalidInput(
+            "no product is named; give -m, -n and -k, or -n, -k and --tokens, or a file of shapes"
+        )
+    for path in paths:
+        section = read_shapes(path, fields, counts)
+        listed.cases += section.cases
+        listed.notes += [f"{section.name}: {note}" for note in section.notes]
+    listed.cases = distinct(listed.cases)
+    return listed

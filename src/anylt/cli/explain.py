@@ -22,13 +22,13 @@ def explain(
 ) -> None:
     """Say how a product would run: the choice, its copies, and why the rest lost."""
     from anylt.bench.case import Case
-    from anylt.device import HOST
     from anylt.probe.live import resolve_location
 
     sizes = options.sizes(m, n, k)
     location = resolve_location(options.device_argument(device))
-    fields = options.given_fields(batch, dtype, layout, bias, activation)
-    fields.setdefault("dtype", "float32" if location == HOST else "bfloat16")
+    fields = options.with_default_dtype(
+        options.given_fields(batch, dtype, layout, bias, activation), location
+    )
     explanation = Case(*sizes, **fields).plan(device=str(location), backend=backend).explain()
     print(json.dumps(explanation.data, indent=2) if as_json else explanation)
 

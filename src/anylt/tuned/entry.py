@@ -15,9 +15,11 @@ from anylt.probe.capabilities import compiler_version
 from anylt.probe.libraries import LIBRARIES, library_path
 from anylt.problem import Operand
 from anylt.request import Constraints, Request
+from anylt.spec import Spec
+from anylt.timing import microseconds
 
 #: What must be there, as types. A list stands for an object with any names, whose values are of its one type.
-_SCHEMA = {
+_SCHEMA: dict[str, Any] = {
     "device": {"name": str, "arch": str, "compute_units": int},
     "problem": {
         "n": int,
@@ -124,6 +126,8 @@ class Entry:
             raise ValueError("tuned_at has no time zone")
         if self.m < 1 or not all(0 < us < 1e12 for us in (data["us"], data["untuned_us"] or 1)):
             raise ValueError("m and the times must be positive and finite")
+        if not data["arrays"].keys() >= {"a", "b", "out"}:
+            raise ValueError("arrays must have a, b and out")
         self.key = key_of(data)
 
     @classmethod
@@ -142,8 +146,8 @@ class Entry:
             **subject,
             "m": request.problem.m,
             "algorithm": algorithm.to_json(),
-            "us": round(seconds * 1e6, 3),
-            "untuned_us": untuned_seconds and round(untuned_seconds * 1e6, 3),
+            "us": microseconds(seconds),
+            "untuned_us": microseconds(untuned_seconds),
             "tuned_at": datetime.now(UTC).isoformat(timespec="milliseconds"),
             "versions": current_versions(rivals),
             "arrays": {name: dataclasses.asdict(spec) for name, spec in specs},
@@ -153,6 +157,18 @@ class Entry:
     @cached_property
     def algorithm(self) -> Algorithm:
         return Algorithm.from_json(self.data["algorithm"])
+
+    def specs(self) -> dict[str, Spec]:
+        """The arrays that it was measured on, by argument."""
+        (fields,) = _SCHEMA["arrays"]
+        return {name: Spec(**{f: spec[f] for f in fields}) for name, spec in self.data["arrays"].items()}
+
+    def product(self) -> str:
+        problem = self.data["problem"]
+        sizes = "*".join([*map(str, problem["batch"]), f"{self.m}x{problem['n']}x{problem['k']}"])
+        inputs = [name for name in problem["operands"] if name not in ("a", "b", "out")]
+        options = [f"{name}={value}" for name, value in self.data["options"].items()]
+        return " ".join(filter(None, [sizes, problem["dtype"], *inputs, problem["activation"], *options]))
 
     def upgrades(self) -> list[str]:
         """What has changed since it was measured."""

@@ -95,12 +95,13 @@ def add(path: str, entries: Iterable[Entry], *, overrule: bool = False, set_asid
     return len(kept)
 
 
-def remove(path: str) -> None:
+def remove(path: str) -> int:
+    """Returns how many entries it held. What cannot be read as a tuning file may be someone else's, and stays."""
     try:
         with _locked(os.path.realpath(path)):
+            count = len(read(path))
             os.unlink(path)
-    except FileNotFoundError:
-        pass
+            return count
     except OSError as error:
         raise InvalidInput(f"{path} cannot be removed: {error.strerror}") from None
 

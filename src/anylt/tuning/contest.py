@@ -10,7 +10,7 @@ from anylt import timing
 from anylt.backends.base import Algorithm, Candidate, Launcher
 from anylt.cost import LAST_RESORT
 from anylt.errors import Error
-from anylt.planning.selection import Choice
+from anylt.planning.selection import Choice, Selection
 from anylt.tuning.results import Trial, Tuning
 from anylt.tuning.workload import Workload
 
@@ -45,10 +45,37 @@ def shortlist(ranked: Sequence[Candidate], count: int, earlier: Collection[Algor
 
 
 class Contest:
-    def __init__(self, untuned: Choice, deadline: float) -> None:
-        self._untuned, self._deadline = untuned.candidate.algorithm, deadline
-        self.entrants = {self._untuned: untuned}
+    def __init__(self, selection: Selection, count: int, deadline: float) -> None:
+        """Builds the entrants. A quarter of the time is kept for measuring."""
+        self._deadline = deadline
         self._failures: dict[Algorithm, str] = {}
+        # Running out of time must not displace an earlier winner.
+        self._earlier = [entry.algorithm for entry in selection.tunings()[:1]]
+        stop = time.monotonic() + 0.75 * self._seconds_left()
+        ranked = selection.candidates()
+        others = [c for c in shortlist(ranked, count, self._earlier) if c is not ranked[0]]
+        pool = compiling_pool()
+        try:
+            builds = [(candidate, pool.submit(candidate.build)) for candidate in others]
+            self.untuned = selection.choose_untuned()
+            self._untuned = self.untuned.candidate.algorithm
+            self.entrants = {self._untuned: self.untuned}
+            if ranked[0].algorithm != self._untuned:
+                builds.append((ranked[0], pool.submit(ranked[0].build)))
+            for candidate, build in builds:
+                if candidate.algorithm not in self.entrants:
+                    self._enter(candidate, build, stop)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _enter(self, candidate: Candidate, build: futures.Future[Launcher], stop: float) -> None:
+        patience = None if candidate.algorithm in self._earlier else max(stop - time.monotonic(), 0)
+        try:
+            self.entrants[candidate.algorithm] = Choice(candidate, build.result(patience))
+        except TimeoutError:
+            self._failures[candidate.algorithm] = _LATE
+        except Error as error:
+            self._reject(candidate.algorithm, error)
 
     def _seconds_left(self) -> float:
         return max(self._deadline - time.monotonic(), 0)
@@ -59,36 +86,11 @@ class Contest:
             raise error
         self._failures[algorithm] = str(error)
 
-    def enter(self, candidates: Sequence[Candidate], earlier: Collection[Algorithm]) -> None:
-        """Build them. A quarter of the time is kept for measuring, but an earlier winner is waited for."""
-        stop = time.monotonic() + 0.75 * self._seconds_left()
-        others = [candidate for candidate in candidates if candidate.algorithm != self._untuned]
-        pool = compiling_pool()
-        try:
-            builds: list[futures.Future[Launcher]] = [pool.submit(candidate.build) for candidate in others]
-            for candidate, build in zip(others, builds, strict=True):
-                algorithm = candidate.algorithm
-                try:
-                    patience = None if algorithm in earlier else max(stop - time.monotonic(), 0)
-                    self.entrants[algorithm] = Choice(candidate, build.result(patience))
-                except TimeoutError:
-                    self._failures[algorithm] = _LATE
-                except Error as error:
-                    self._reject(algorithm, error)
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-
-    def run(
-        self,
-        workload: Workload,
-        timer: timing.Timer,
-        scalars: tuple[Any, Any],
-        earlier: Collection[Algorithm],
-    ) -> Tuning:
+    def run(self, workload: Workload, timer: timing.Timer, scalars: tuple[Any, Any]) -> Tuning:
         samplers: dict[Algorithm, timing.Sampler] = {}
         for algorithm, (_, launch, _) in self.entrants.items():
             try:
-                if samplers and algorithm not in earlier and not self._seconds_left():
+                if samplers and algorithm not in self._earlier and not self._seconds_left():
                     self._failures[algorithm] = _LATE
                 elif mistake := workload.mistake(launch):
                     self._failures[algorithm] = mistake

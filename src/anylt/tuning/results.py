@@ -4,10 +4,7 @@ from typing import Any, NamedTuple
 
 from anylt.backends.base import Algorithm
 from anylt.planning.plan import Plan
-
-
-def _microseconds(seconds: float | None) -> float | None:
-    return None if seconds is None else round(seconds * 1e6, 3)
+from anylt.timing import microseconds
 
 
 class Trial(NamedTuple):
@@ -20,7 +17,7 @@ class Trial(NamedTuple):
     def to_json(self) -> dict[str, Any]:
         return {
             "algorithm": self.algorithm.to_json(),
-            "us": _microseconds(self.seconds),
+            "us": microseconds(self.seconds),
             "failure": self.failure,
         }
 
@@ -42,8 +39,8 @@ class Tuning(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "untuned_us": _microseconds(self.untuned.seconds),
-            "tuned_us": _microseconds(self.winner.seconds),
+            "untuned_us": microseconds(self.untuned.seconds),
+            "tuned_us": microseconds(self.winner.seconds),
             "speedup": self.speedup and round(self.speedup, 4),
             "untuned": self.untuned.algorithm.to_json(),
             "winner": self.winner.algorithm.to_json(),

@@ -5,23 +5,22 @@ import numbers
 import sys
 import time
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from anylt import cache
 from anylt.arrays import library_named
 from anylt.arrays.base import Library
-from anylt.backends.base import Algorithm
 from anylt.device import HOST, Location
 from anylt.errors import BackendNotFound, InvalidInput, Unsupported
 from anylt.measuring.scratch import GPU_HINT, GPU_LIBRARIES, SCRATCHES, Scratch, reaches
 from anylt.planning import calls
-from anylt.planning.plan import select
+from anylt.planning.plan import Plan, select
 from anylt.planning.selection import Selection
 from anylt.runtime.base import GPU_RUNTIMES
 from anylt.tuned import store
 from anylt.tuned.entry import Entry, subject_of
-from anylt.tuning.contest import Contest, shortlist
+from anylt.tuning.contest import Contest
 from anylt.tuning.results import Trial, TunedPlan, Tuning
 from anylt.tuning.workload import Workload
 
@@ -58,13 +57,12 @@ def _scratch_for(library: Library | None, location: Location) -> Scratch:
     raise BackendNotFound(f"tune needs an array library that reaches {location}; {GPU_HINT}")
 
 
-def _measure(
-    scratch: Scratch, selection: Selection, contest: Contest, scalars: Any, earlier: Collection[Algorithm]
-) -> Tuning:
+def _measure(scratch: Scratch, selection: Selection, contest: Contest, scalars: tuple[Any, Any]) -> Tuning:
     with scratch.on_device():
+        scratch.timer.reclaim()
         workload = Workload(scratch, selection.request, selection.device)
         try:
-            return contest.run(workload, scratch.timer, scalars, earlier)
+            return contest.run(workload, scratch.timer, scalars)
         finally:
             # After an interruption, the timer's stream may still be using the memory that is about to be freed.
             scratch.drain()
@@ -90,17 +88,15 @@ def tune(
     selection, (specs, library, _) = select(arguments, alpha, beta, activation, options, specs_allowed=True)
     request = selection.request
     scratch = _scratch_for(library, selection.device.location)
-    earlier = [entry.algorithm for entry in selection.tunings()[:1]]
-    untuned = selection.choose_untuned()
-    plan = TunedPlan(selection, untuned, specs, alpha, beta)
     if 0 in request.out.shape or not request.problem.k:
+        plan = TunedPlan(selection, selection.choose_untuned(), specs, alpha, beta)
         plan.tuning = Tuning(Trial(plan.algorithm, None), Trial(plan.algorithm, None))
         return plan
 
-    contest = Contest(untuned, deadline)
-    contest.enter(shortlist(selection.candidates(), int(count), earlier), earlier)
+    contest = Contest(selection, int(count), deadline)
+    scalars = Plan(selection, contest.untuned, specs, alpha, beta).checked_scalars(None, None)
     try:
-        tuning = _measure(scratch, selection, contest, plan.checked_scalars(None, None), earlier)
+        tuning = _measure(scratch, selection, contest, scalars)
     except Exception as error:
         if not scratch.is_out_of_memory(error):
             raise
