@@ -1,7 +1,7 @@
 """The one interface between the planner and a backend."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from anylt.arrays.base import Library
 from anylt.device import Device
 from anylt.errors import InvalidInput, Unsupported
 from anylt.request import Request
+from anylt.schedule import Schedule, assignment, piece
 
 Knob = int | str | bool
 
@@ -54,6 +55,22 @@ class Copy(NamedTuple):
     reason: str
 
 
+class Piece(NamedTuple):
+    """The steps along K, from `first` up to `last`, that a worker computes of one tile."""
+
+    worker: int
+    tile: int
+    first: int
+    last: int
+
+
+def pieces_of(schedule: Schedule) -> Iterator[Piece]:
+    for worker in range(schedule.workers):
+        whole, turns, begin, end = assignment(worker, schedule)
+        for turn in range(turns):
+            yield Piece(worker, *piece(worker, turn, whole, begin, end, schedule))
+
+
 class Candidate(NamedTuple):
     algorithm: Algorithm
     #: The cost model's estimate.
@@ -66,6 +83,8 @@ class Candidate(NamedTuple):
     in_place: bool = False
     #: Its launcher may raise Unsupported before it writes anything. Another backend then serves that call.
     may_decline: bool = False
+    #: Worker by worker, each in the order of its work. None if the tiles are not known.
+    pieces: Callable[[], Iterator[Piece]] | None = None
 
 
 class Rejection(NamedTuple):

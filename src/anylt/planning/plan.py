@@ -1,11 +1,11 @@
 """A plan: one request, the algorithm chosen for it, and the checks that keep later calls to that request."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from anylt.arrays import library_named
 from anylt.arrays.base import Library
-from anylt.backends.base import Algorithm
+from anylt.backends.base import Algorithm, Piece
 from anylt.device import HOST, Device
 from anylt.errors import InvalidInput, Unsupported
 from anylt.planning import executor
@@ -82,6 +82,14 @@ class Plan:
     def explain(self) -> Explanation:
         """The choice, every copy that it makes, and why each other candidate was rejected."""
         return explain(self._selection, self._choice, self._requested)
+
+    def pieces(self) -> Iterator[Piece]:
+        """Which worker computes which steps of which tile, in one launch of the product's kernel."""
+        if (pieces := self._choice.candidate.pieces) is None:
+            raise Unsupported(
+                f"the tiles of {self.backend}/{self.algorithm.kernel} are not known: only the triton backend's are"
+            )
+        return pieces()
 
     def __repr__(self) -> str:
         return f"<Plan {self._specs['out']} on {self.device.location} by {self.algorithm}>"

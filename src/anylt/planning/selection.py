@@ -144,7 +144,7 @@ class Selection:
         reasons = []
         for verdict in verdicts:
             if isinstance(verdict, Rejection):
-                if verdict not in self._declined:
+                if not (self.forced and verdict in self._declined):
                     reasons.append(f"{verdict.subject}: {verdict.reason}")
                 continue
             try:
@@ -179,4 +179,6 @@ class Selection:
         return launch_either
 
     def _refusal(self, reason: str) -> str:
+        if not self.forced:
+            return f"no backend can run this on {self.device}: {reason}"
         return f"backend={self.forced!r} cannot run this on {self.device}: {reason}. Leave backend out to use another"

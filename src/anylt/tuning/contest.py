@@ -31,10 +31,14 @@ def compiling_pool() -> futures.ThreadPoolExecutor:
 
 def shortlist(ranked: Sequence[Candidate], count: int, earlier: Collection[Algorithm]) -> list[Candidate]:
     """Earlier winners, the best `count` by estimate, and each backend's first few; the likeliest first."""
-    serious = [candidate for candidate in ranked if candidate.seconds < LAST_RESORT]
+    # A name stands for the first candidate that has it.
+    serious: dict[Algorithm, Candidate] = {}
+    for candidate in ranked:
+        if candidate.seconds < LAST_RESORT:
+            serious.setdefault(candidate.algorithm, candidate)
     places: dict[str, int] = {}
     entrants = []
-    for rank, candidate in enumerate(serious):
+    for rank, candidate in enumerate(serious.values()):
         backend = candidate.algorithm.backend
         place = places[backend] = places.get(backend, -1) + 1
         if candidate.algorithm in earlier:

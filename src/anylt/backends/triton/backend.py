@@ -6,7 +6,7 @@ from typing import Any
 
 from anylt import cost, dtypes
 from anylt.arrays.base import Library
-from anylt.backends.base import Backend, Candidate, Copy, Launcher, Offer, Rejection
+from anylt.backends.base import Backend, Candidate, Copy, Launcher, Offer, Rejection, pieces_of
 from anylt.backends.staging import Staging, conversions, empty_offer
 from anylt.backends.triton import estimate, self_test, space
 from anylt.backends.triton.arguments import Launch
@@ -103,7 +103,9 @@ class _Options:
         packs = tuple(Copy(names[p.original.source], p.nbytes, p.reason()) for p in point.packings)
         build = partial(self._build, point)
         return Candidate(
-            point.algorithm(), seconds, build, point.tiling.workspace_bytes, self.staging.copies + packs, True
+            *(point.algorithm(), seconds, build, point.tiling.workspace_bytes, self.staging.copies + packs),
+            in_place=True,
+            pieces=partial(pieces_of, point.tiling.schedule),
         )
 
     def _build(self, point: space.Point) -> Launcher:
