@@ -1,6 +1,8 @@
-"""Times many algorithms on each shape: `python -m calibration.measure timings.jsonl [KIND ...]`, on a GPU."""
+"""Times many algorithms on each shape, on a GPU: `python -m calibration.measure timings.jsonl`."""
 
+import argparse
 import json
+import statistics
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
@@ -20,7 +22,7 @@ from anylt.planning.selection import Choice, Selection
 from anylt.tuning.contest import compiling_pool
 from calibration import shapes
 
-_CLOSE, _MOST_CLOSE, _FAR = 1.5, 10, 3.0
+_CLOSE, _MOST_CLOSE, _FAR = 1.3, 8, 1.8
 
 
 def worth_timing(ranked: Sequence[Candidate]) -> list[Candidate]:
@@ -28,7 +30,10 @@ def worth_timing(ranked: Sequence[Candidate]) -> list[Candidate]:
     kept: dict[Any, Candidate] = {}
     for rank, candidate in enumerate(ranked):
         knobs = dict(candidate.algorithm.knobs)
-        kind = (candidate.algorithm.kernel, *(knobs.get(x) for x in ("tile", "packed", "store", "stages")))
+        kind = (
+            candidate.algorithm.kernel,
+            *(knobs.get(x) for x in ("tile", "packed", "store", "stages")),
+        )
         if candidate.seconds <= _FAR * ranked[0].seconds:
             close = rank < _MOST_CLOSE and candidate.seconds <= _CLOSE * ranked[0].seconds
             kept.setdefault(rank if close and kind in kept else kind, candidate)
@@ -41,7 +46,8 @@ def _entrants(session: Session, case: Case) -> tuple[Selection, list[Candidate]]
     selection, _ = select(arguments, 1, 1, activation, {"device": session.device}, specs_allowed=True)
     ranked = selection.candidates()
     ours = worth_timing([c for c in ranked if c.algorithm.backend == "triton"])
-    return selection, [c for c in ranked if c.algorithm.backend.endswith("blaslt")][:1] + ours
+    theirs = [c for c in ranked if c.algorithm.backend.endswith("blaslt")][:1]
+    return selection, sorted(ours + theirs, key=lambda candidate: candidate.seconds)
 
 
 def _time(session: Session, case: Case, selection: Selection, built: list[tuple[Candidate, Any]]) -> Any:
@@ -68,7 +74,8 @@ def _time(session: Session, case: Case, selection: Selection, built: list[tuple[
 
 
 def measure(cases: Iterable[Case], file: TextIO) -> None:
-    session = open_session(None, ["torch"], None, 0, 0)
+    """Also prints how far the present choices are from the fastest."""
+    session, losses = open_session(None, ["torch"], {}, 0, 0), []
     with session.active():
         planned = [(case, *_entrants(session, case)) for case in cases]
         with compiling_pool() as pool:
@@ -78,8 +85,20 @@ def measure(cases: Iterable[Case], file: TextIO) -> None:
             print(json.dumps(record), file=file, flush=True)
             for name, failure in record["failures"].items():
                 print(f"{case}: {name}: {failure}", file=sys.stderr)
+            _, *ours = record["times"].values()
+            losses += [ours[0] / min(ours)] if ours else []
+    print(f"{len(losses)} shapes: the choice takes {statistics.geometric_mean(losses):.3f}x the fastest time")
 
 
 if __name__ == "__main__":
-    with open(sys.argv[1], "a") as output:
-        measure((case for kind in sys.argv[2:] or shapes.KINDS for case in shapes.cases(kind)), output)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", help="a file to add the timings to")
+    parser.add_argument("--kinds", nargs="+", choices=shapes.KINDS, default=list(shapes.KINDS))
+    parser.add_argument(
+        "--seed", type=int, default=0, help="the constants are fitted to 0; another tests them"
+    )
+    parser.add_argument("--every", type=int, default=1, help="take only every so-manyth shape")
+    options = parser.parse_args()
+    drawn = [case for kind in options.kinds for case in shapes.cases(kind, options.seed)]
+    with open(options.output, "a") as output:
+        measure(drawn[:: options.every], output)

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from anylt.bench.case import LAYOUTS, Case
 
@@ -88,4 +89,4 @@ def cases(kind: str, seed: int = 0) -> Iterator[Case]:
         case = make(draw)
         if case.flops <= most_operations and case.nbytes <= _MAX_BYTES:
             count -= 1
-            yield case
+            yield replace(case, name=kind)

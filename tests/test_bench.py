@@ -174,7 +174,7 @@ def test_operands_are_laid_out_as_planned_and_do_not_overlap(layout, batch):
 def test_the_check_passes_right_results_and_fails_slightly_wrong_ones(rig, case):
     (operands,) = rig.operands(case, 1)
     reference = Reference(rig, case, operands)
-    result = contenders.our_function(case, None)(*operands)
+    result = contenders.our_function(case, {})(*operands)
     assert reference.accuracy(result).right
     assert reference.accuracy(rig.eager(case)(*operands)).right
     assert not reference.accuracy(result * (1.1 if case.dtype in dtypes.HALVES else 1.001)).right
@@ -203,13 +203,13 @@ def test_host_and_startup_suites_report_their_figures():
     run = bench("--suite host,startup --json")
     host, start = (suite["overheads"] for suite in json.loads(run.stdout)["suites"])
     assert run.exit_code == 0
-    assert [cost["name"].split()[0] for cost in host] == ["plan(out=)", "lt.matmul"] * 2
-    assert all(cost["peer"] == "numpy.matmul" and cost["fraction_of_peer"] for cost in host)
+    assert [cost["name"].split()[0] for cost in host] == ["plan(out=)", "lt.matmul"] * 2 + ["lt.plan"] * 2
+    assert all(cost["peer"] == "numpy.matmul" and cost["fraction_of_peer"] for cost in host[:4])
     assert start[0]["us"]
 
 
 def test_first_calls_run_in_fresh_processes():
-    costs = startup.first_calls(open_session("cpu", ["numpy"], None, 0, 0), Case(4, 5, 6, "float32"))
+    costs = startup.first_calls(open_session("cpu", ["numpy"], {}, 0, 0), Case(4, 5, 6, "float32"))
     assert [(cost.backend, cost.failure) for cost in costs] == [("native", None)] * 2
 
 

@@ -4,9 +4,16 @@ Estimates are fitted to measurements on Hopper and scale with a device's own num
 candidates, so they are never measured at run time: the same call always makes the same choice.
 """
 
+import json
+import os
 from typing import NamedTuple
 
 from anylt.device import Device
+
+CONSTANTS_PATH = os.path.join(os.path.dirname(__file__), "cost.json")
+with open(CONSTANTS_PATH, "rb") as _file:
+    #: For each kernel family and for the vendors' libraries; their `estimate.py` says what each means.
+    CONSTANTS: dict[str, dict[str, float]] = json.load(_file)
 
 #: The estimate of a candidate that serves only when no other can.
 LAST_RESORT = float("inf")
@@ -28,6 +35,8 @@ class Rates(NamedTuple):
     #: Operations a second in one compute unit: on matrix units with 16-bit floats, and plain float32.
     matrix: float
     vector: float
+    #: Cycles a second.
+    clock: float
 
     @classmethod
     def of(cls, device: Device, features: frozenset[str] = frozenset()) -> "Rates":
@@ -39,6 +48,7 @@ class Rates(NamedTuple):
             bandwidth * _ACHIEVABLE_BANDWIDTH,
             matrix * clock * _SUSTAINED_CLOCK,
             _VECTOR_OPERATIONS * clock * _SUSTAINED_CLOCK,
+            clock,
         )
 
     def arithmetic(self, dtype: str) -> float:
@@ -54,8 +64,9 @@ class Rates(NamedTuple):
 
 def overlapped(first: float, second: float, sharpness: float) -> float:
     """Two things at once take longer than either, most of all when they are equally long."""
-    longer, shorter = (first, second) if first > second else (second, first)
-    return float(longer * (1 + (shorter / longer) ** sharpness) ** (1 / sharpness)) if longer else 0.0
+    if first < second:
+        first, second = second, first
+    return first and first * (1 + (second / first) ** sharpness) ** (1 / sharpness)
 
 
 def copy_seconds(nbytes: int, passes: int, device: Device) -> float:

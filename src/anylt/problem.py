@@ -26,11 +26,12 @@ class Operand(NamedTuple):
         return ITEMSIZE[self.dtype]
 
     def transposed(self) -> "Operand":
-        return self._replace(row=self.column, column=self.row)
+        dtype, batch, row, column, alignment, conjugated, negated = self
+        return Operand(dtype, batch, column, row, alignment, conjugated, negated)
 
     def line_alignment(self, pitch: int) -> int:
         """The alignment in bytes that every line has, in every batch, if lines are `pitch` elements apart."""
-        return alignment_of(self.alignment, *(stride * self.itemsize for stride in (pitch, *self.batch)))
+        return alignment_of(self.alignment, math.gcd(pitch, *self.batch) * self.itemsize)
 
 
 class Problem(NamedTuple):
@@ -75,12 +76,12 @@ class Problem(NamedTuple):
         operand = self.operands[index]
         strides = (*operand.batch, operand.row, operand.column)
         lengths = (*self.batch, *self.shape_of(index))
-        return operand.itemsize * math.prod(n for n, s in zip(lengths, strides, strict=True) if s or not n)
+        return 0 if 0 in lengths else operand.itemsize * math.prod(itertools.compress(lengths, strides))
 
     def transposed(self) -> "Problem":
         """The same work as out.T = b.T @ a.T."""
-        a, b, *rest = (operand.transposed() for operand in self.operands)
-        return self._replace(m=self.n, n=self.m, operands=(b, a, *rest))
+        a, b, *rest = map(Operand.transposed, self.operands)
+        return Problem(self.batch, self.n, self.m, self.k, (b, a, *rest), *self[5:])
 
     def canonical(self) -> "Problem":
         """Merge the batch modes that strides allow, and fold them into M or N where one operand is shared."""

@@ -122,9 +122,17 @@ def join_of(shared_tile: int, first_contributor: int) -> int:
     return min(shared_tile, first_contributor)
 
 
-def tile_position(index: int, down: int, across: int, group: int) -> tuple[int, int]:
-    """Tiles run down `group` rows before moving across, so that those in flight share operands in L2."""
+def tile_position(index: int, down: int, across: int, group: int, panel: int) -> tuple[int, int]:
+    """Tiles run down `group` rows before moving across, so that those in flight share operands in L2.
+
+    They do so `panel` columns at a time, and the last panel takes what is left over. A few neighbouring compute units
+    have one port to L2, which fetches once what several ask for, so their tiles should be close to a square.
+    """
     top = index // (group * across) * group
     within = index - top * across
     height = min(down - top, group)
-    return top + within % height, within // height
+    last = max(across // panel - 1, 0) * panel
+    left = min(within // (height * panel) * panel, last)
+    width = panel + (across - last - panel) * (left == last)
+    within -= left * height
+    return top + within // width, left + within % width

@@ -44,7 +44,7 @@ def test_hopper(route):
     assert {".BF16" in text for text in products} == {route.dtype == "bfloat16"}
     assert_products_overlap(code)
     assert code.instructions("UTMALDG")
-    assert bool(code.instructions("LDGSTS")) == (route.a == "lines")
+    assert bool(code.instructions("LDGSTS")) == (route.a == "lines" and route.majors[0] == "T")
     assert bool(code.instructions("UTMASTG")) == (route.out == "boxes")
 
 
@@ -74,6 +74,13 @@ def test_portable(arch, kernel, dtype, instruction):
     assert bool(code.instructions("UTMALDG")) == (kernel == "portable_tma")
     if "HGMMA" in instruction:
         assert_products_overlap(code)
+
+
+def test_shared_tiles_compile_for_a_result_that_is_half_aligned():
+    device, case = GPUS["sm_90"], Case((512, 4096), (4096, 204), layouts={"b": TRANSPOSED})
+    points = (x for x in points_of(case, device) if x.kernel == "portable" and x.tiling.schedule.shared)
+    (launch,) = launches_of(next(x for x in points if x.tiling.tile.m == 64), device)
+    assert compiled_to_fit(launch, device).instructions("HGMMA")
 
 
 @pytest.mark.parametrize("arch", GPUS)

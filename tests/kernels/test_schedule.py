@@ -107,11 +107,16 @@ def test_each_chiplet_gets_neighbouring_workers():
 
 
 def test_tile_position_is_a_bijection():
-    for down, across, group in itertools.product(range(1, 14), repeat=3):
-        positions = [tile_position(index, down, across, group) for index in range(down * across)]
+    for down, across, group, panel in itertools.product(*[range(1, 12)] * 3, (1, 2, 4)):
+        positions = [tile_position(index, down, across, group, panel) for index in range(down * across)]
         assert sorted(positions) == list(itertools.product(range(down), range(across)))
 
 
 def test_tiles_run_down_a_group_before_moving_across():
-    positions = [tile_position(index, 3, 2, 2) for index in range(6)]
+    positions = [tile_position(index, 3, 2, 2, 1) for index in range(6)]
     assert positions == [(0, 0), (1, 0), (0, 1), (1, 1), (2, 0), (2, 1)]
+
+
+def test_the_last_panel_takes_the_columns_left_over():
+    positions = [tile_position(index, 2, 5, 2, 2) for index in range(10)]
+    assert positions == [(0, 0), (0, 1), (1, 0), (1, 1), (0, 2), (0, 3), (0, 4), (1, 2), (1, 3), (1, 4)]

@@ -62,7 +62,7 @@ def _computing_machine():
 
 def _prefer_hipblaslt():
     """Over `native`, the only other backend that computes anything here."""
-    estimate.seconds = lambda *arguments: 0.0
+    estimate.microseconds = lambda *arguments: 0.0
 
     def decline(*arguments):
         raise lt.Unsupported("nothing runs on the stand-in")

@@ -2,13 +2,14 @@
 
 import contextlib
 import dataclasses
+import inspect
 import math
 from functools import partial
 
 import pytest
 
 from anylt.arrays.numpy_arrays import Numpy
-from anylt.backends.triton import backend, portable_tiles
+from anylt.backends.triton import backend, portable_tiles, ranking, space
 from anylt.backends.triton.compiler import COMPILER
 from anylt.device import HOST, Device
 from anylt.planning import calls, executor, plan
@@ -84,6 +85,12 @@ def _offer_only_the_largest_tile(patch):
     patch.setattr(portable_tiles, "tiles", largest)
 
 
+def _keep_designs_apart(patch):
+    """They are cached, and here they come from other tiles."""
+    for module, name in ((space, "designs_for"), (ranking, "designs_for"), (ranking, "_paces")):
+        patch.setattr(module, name, inspect.unwrap(getattr(module, name)))
+
+
 @contextlib.contextmanager
 def host_as_gpu(device=SMALL_GPU, *, every_tile=False, features=FEATURES):
     with pytest.MonkeyPatch.context() as patch:
@@ -95,6 +102,7 @@ def host_as_gpu(device=SMALL_GPU, *, every_tile=False, features=FEATURES):
         patch.setattr(COMPILER, "prepare", lambda *arguments: None)
         patch.setattr(Numpy, "stream", lambda self, ordinal: 0, raising=False)
         _report_true_alignment(patch)
+        _keep_designs_apart(patch)
         if not every_tile:
             _offer_only_the_largest_tile(patch)
         bands = _poison_temporaries(patch)

@@ -51,9 +51,8 @@ def points_of(case, device, **constraints):
         has_c=True,
         promote=NumpyArrays("cpu").promote,
     )
-    return space.points(
-        request.problem, device, capabilities.features(device.arch), Constraints(**constraints)
-    )[0]
+    features = capabilities.features(device.arch)
+    return list(space.Space(request.problem, device, features, Constraints(**constraints)).points())
 
 
 def launches_of(point, device):

@@ -1,6 +1,7 @@
 import pytest
 
 from anylt import backends, timing
+from anylt.backends.triton.compiler import COMPILER
 from anylt.planning import calls
 from anylt.tuned import store
 from anylt.tuning import contest
@@ -22,6 +23,8 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def empty_cache(cache, monkeypatch):
     """With no compiled kernels either."""
+    # What earlier tests left compiling would land in it.
+    COMPILER.finish()
     monkeypatch.setenv("ANYLT_CACHE_DIR", str(cache))
     return cache
 

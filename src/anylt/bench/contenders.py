@@ -1,7 +1,7 @@
 """anylt and its peers, each turned into calls on a case's operands."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -29,16 +29,16 @@ def _entry(rig: Rig, function: Callable[..., Any], sets: Sequence[Operands]) -> 
     return Entry(calls[0], partial(rig.timer.sampler, calls))
 
 
-def our_function(case: Case, backend: str | None) -> Callable[..., Any]:
+def our_function(case: Case, options: Mapping[str, Any]) -> Callable[..., Any]:
     """The default call, as a function of the case's operands."""
-    options: dict[str, Any] = {"activation": case.activation} | ({"backend": backend} if backend else {})
+    options = {"activation": case.activation, **options}
     if case.is_linear:
         return partial(api.linear, **options)
     return lambda a, b, bias=None: api.matmul(a, b, bias=bias, **options)
 
 
-def ours(rig: Rig, case: Case, sets: Sequence[Operands], backend: str | None) -> Entry:
-    return _entry(rig, our_function(case, backend), sets)
+def ours(rig: Rig, case: Case, sets: Sequence[Operands], options: Mapping[str, Any]) -> Entry:
+    return _entry(rig, our_function(case, options), sets)
 
 
 def eager(rig: Rig, case: Case, sets: Sequence[Operands]) -> Entry:

@@ -1,9 +1,12 @@
-"""The `host` suite: the time that the calling thread spends in one small product."""
+"""The `host` suite: the time that the calling thread spends in one small product, and in planning a new one."""
 
+import statistics
+import time
 from collections.abc import Iterator
 from typing import Any
 
 from anylt import api, timing
+from anylt.backends.triton.compiler import COMPILER
 from anylt.bench.case import Case
 from anylt.bench.check import Reference
 from anylt.bench.results import Overhead, failure_text
@@ -11,7 +14,8 @@ from anylt.bench.rigs import Rig
 from anylt.bench.session import Session
 from anylt.measuring.reference import wrong_text
 
-_SIDE = 64
+_SIDE, _WIDTH = 64, 4096
+_PLANNED_ROWS = (range(1, 64, 2), range(1025, 4096, 96))
 
 
 def host_overheads(session: Session) -> Iterator[Overhead]:
@@ -22,18 +26,39 @@ def host_overheads(session: Session) -> Iterator[Overhead]:
                 yield from _compare(session, rig, case)
             except Exception as error:
                 yield Overhead(f"{rig.name} {case}", failure=failure_text(error))
+    for rows in _PLANNED_ROWS:
+        name = f"lt.plan {rows[0]}..{rows[-1]}x{_WIDTH}x{_WIDTH}, new shapes"
+        try:
+            yield _planning(session, name, rows)
+        except Exception as error:
+            yield Overhead(name, failure=failure_text(error))
+
+
+def _planning(session: Session, name: str, rows: range) -> Overhead:
+    def plan(m: int) -> tuple[float, str]:
+        a, b = Case(m, _WIDTH, _WIDTH, session.default_dtype, "NT").specs()
+        start = time.perf_counter()
+        backend = api.plan(a, b, device=session.device, **session.options).backend
+        return time.perf_counter() - start, backend
+
+    # Their neighbours load the kernels.
+    for m in rows:
+        plan(m + 1)
+    COMPILER.finish()
+    seconds, backends = zip(*map(plan, rows), strict=True)
+    return Overhead(name, statistics.median(seconds), statistics.mode(backends))
 
 
 def _compare(session: Session, rig: Rig, case: Case) -> list[Overhead]:
     a, b = operands = rig.operands(case, 1)[0]
-    out, backend = rig.empty(case.out), session.backend
-    plan = api.plan(a, b, out=out, backend=backend)
+    out, options = rig.empty(case.out), session.options
+    plan = api.plan(a, b, out=out, **options)
     matmul, peer_matmul = api.matmul, getattr(rig.xp, rig.matmul_name)
     peer = f"{rig.name}.{rig.matmul_name}"
     # Each is one lambda around the call as users write it, so that all pay the same for being wrapped.
     ours: dict[str, Any] = {
         "plan(out=)": lambda: plan(a, b, out=out),
-        "lt.matmul": (lambda: matmul(a, b, backend=backend)) if backend else lambda: matmul(a, b),
+        "lt.matmul": (lambda: matmul(a, b, **options)) if options else lambda: matmul(a, b),
     }
     calls = {name: [call] for name, call in (ours | {peer: lambda: peer_matmul(a, b)}).items()}
     failures: dict[str, str] = {}

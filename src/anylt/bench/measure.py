@@ -39,7 +39,7 @@ def measure(session: Session, roofline: Roofline, case: Case) -> Result:
         rig.timer.reclaim()
 
     entrants: dict[str, tuple[Rig, Enter]] = {
-        OURS: (session.rig, partial(contenders.ours, backend=session.backend))
+        OURS: (session.rig, partial(contenders.ours, options=session.options))
     }
     for name in session.peers:
         entrants[name] = session.rigs[PEERS[name].rig or session.vendor], PEERS[name].enter
@@ -48,7 +48,7 @@ def measure(session: Session, roofline: Roofline, case: Case) -> Result:
     for name, (rig, enter) in entrants.items():
         try:
             if name == OURS:
-                plan = case.plan(device=session.device, backend=session.backend)
+                plan = case.plan(device=session.device, **session.options)
                 result.backend, result.algorithm = plan.backend, str(plan.algorithm)
             if rig not in prepared:
                 sets = rig.operands(case, session.operand_sets(case))

@@ -32,7 +32,7 @@ def run(
     try:
         with progress, session.active():
             # A failure comes up again, and is reported, when the case is measured.
-            plan_all(cases, progress, device=session.device, backend=session.backend)
+            plan_all(cases, progress, device=session.device, **session.options)
             task = progress.add_task("", total=len(cases) + len(overheads))
             for section in products:
                 for case in section.cases:

@@ -1,8 +1,9 @@
 """What one run measures with: the device, the array libraries that reach it, and the peers."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from anylt import timing
 from anylt.bench.case import Case
@@ -22,7 +23,8 @@ class Session:
     rigs: dict[str, Rig]
     #: The vendor comes first.
     peers: list[str]
-    backend: str | None
+    #: Of our calls. Those that are not given are left out.
+    options: dict[str, Any]
     #: Spent sampling one case.
     seconds: float
     notes: list[str]
@@ -55,10 +57,10 @@ class Session:
 
 
 def open_session(
-    device: int | str | None, peers: Sequence[str], backend: str | None, seconds: float, seed: int
+    device: int | str | None, peers: Sequence[str], options: Mapping[str, Any], seconds: float, seed: int
 ) -> Session:
     """With no `peers`, every installed one that starts quickly. The vendor is always among them."""
-    parse_options({"backend": backend})
+    parse_options(options)
     for name in peers:
         if name not in PEERS:
             raise InvalidInput(f"--peers: {name!r} is not a peer; use {', '.join(PEERS)}")
@@ -83,4 +85,11 @@ def open_session(
     chosen = list(dict.fromkeys(chosen))
     libraries = dict.fromkeys(PEERS[name].rig or vendor for name in chosen)
     rigs = {name: RIGS[name](location, seed) for name in libraries}
-    return Session(device_at(location), rigs, chosen, backend, seconds, notes)
+    return Session(
+        device_at(location),
+        rigs,
+        chosen,
+        {name: value for name, value in options.items() if value},
+        seconds,
+        notes,
+    )

@@ -42,7 +42,7 @@ def startup_overheads(session: Session) -> Iterator[Overhead]:
 
 
 def first_calls(session: Session, case: Case) -> Iterator[Overhead]:
-    job = json.dumps([session.vendor, session.device.location, session.backend, asdict(case)])
+    job = json.dumps([session.vendor, session.device.location, session.options, asdict(case)])
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         caches = {name: os.path.join(folder, name) for name in ("ANYLT_CACHE_DIR", "TRITON_CACHE_DIR")}
         for state in ("cold", "warm"):
@@ -68,7 +68,7 @@ def _python(arguments: list[str], environment: Mapping[str, str]) -> Any:
 
 
 def _first_call(
-    library: str, place: list[Any], backend: str | None, fields: dict[str, Any]
+    library: str, place: list[Any], options: dict[str, Any], fields: dict[str, Any]
 ) -> dict[str, Any]:
     case, rig = Case(**fields), RIGS[library](Location(*place), 0)
     with rig.active():
@@ -76,13 +76,13 @@ def _first_call(
         operands = rig.operands(case, 1)[0]
         rig.drain()
         start = time.perf_counter()
-        result = our_function(case, backend)(*operands)
+        result = our_function(case, options)(*operands)
         rig.drain()
         seconds = time.perf_counter() - start
         accuracy = Reference(rig, case, operands).accuracy(result)
     return {
         "seconds": seconds,
-        "backend": case.plan(device=str(rig.location), backend=backend).backend,
+        "backend": case.plan(device=str(rig.location), **options).backend,
         "failure": None if accuracy.right else wrong_text(accuracy),
     }
 

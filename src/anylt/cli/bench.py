@@ -44,6 +44,9 @@ def bench(
         ),
     ] = None,
     backend: options.Backend = None,
+    batch_invariant: Annotated[
+        bool, typer.Option("--batch-invariant", help="Run anylt with batch_invariant=True.")
+    ] = False,
     device: options.Device = None,
     seconds: Annotated[
         float, typer.Option(help="Time spent sampling each case; 0.02 for a quick look.")
@@ -82,7 +85,8 @@ def bench(
         # Fails now, not after the run.
         _write(output, "a", "")
 
-    session = open_session(options.device_argument(device), options.words(peers), backend, seconds, seed)
+    ours = {"backend": backend, "batch_invariant": batch_invariant}
+    session = open_session(options.device_argument(device), options.words(peers), ours, seconds, seed)
     defaults: dict[str, Any] = {"dtype": session.default_dtype} | given
     scale = suites.Scale(session.on_gpu, session.default_dtype, counts)
     products = [Section("product", [Case(*sizes, **defaults)])] if sizes else []

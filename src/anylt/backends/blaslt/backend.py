@@ -1,6 +1,6 @@
 """Offers a vendor's Lt library to the planner."""
 
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 from anylt import cost
@@ -16,12 +16,18 @@ from anylt.backends.staging import empty_offer, finish
 from anylt.device import Device
 from anylt.dtypes import ITEMSIZE
 from anylt.errors import BackendNotFound, Unsupported
+from anylt.probe import capabilities
 from anylt.probe.libraries import library_path, library_support
 from anylt.request import Request
 from anylt.runtime.base import GPU_RUNTIMES, gpu_at
 
 #: Many kernels stop at 65,535 batches. A multiple of 16 keeps each run of them as aligned as the first.
 _MAX_BATCH = 65_520
+
+
+@cache
+def vendor_rates(device: Device) -> cost.Rates:
+    return cost.Rates.of(device, capabilities.of_hardware(device.arch).features)
 
 
 class _Product:
@@ -44,7 +50,7 @@ class _Product:
         ) * (lowered.sums is not None)
         self.seconds = (
             cost.copy_seconds(lowered.staging.nbytes, len(lowered.staging.copies), device)
-            + lowered.loop.launches * estimate.seconds(lowered.gemm, device)
+            + lowered.loop.launches * 1e-6 * estimate.microseconds(lowered.gemm, vendor_rates(device))
             + passes * cost.copy_seconds((lowered.sums or request.out).nbytes, 1, device)
         )
 

@@ -1,2 +1,68 @@
-def seconds(gemm, device):
-    return 1.0
+"""About the least time in which a vendor's library runs a product. `calibration/` fits the constants.
+
+It errs low on purpose: our kernels then serve only where they are clearly faster, and a tie goes to the vendor.
+"""
+
+import math
+from typing import NamedTuple
+
+from anylt.backends.blaslt.gemm import Gemm
+from anylt.cost import CONSTANTS, Rates
+from anylt.dtypes import ITEMSIZE, REAL_OF
+from anylt.spec import FULL_ALIGNMENT
+
+
+class Fit(NamedTuple):
+    """Microseconds, shares of the device's rates, and sides in elements."""
+
+    launch: float
+    efficiency: float
+    #: For reading and for writing.
+    memory: float
+    writing: float
+    #: How all of these overlap.
+    sharpness: float
+    #: The least that a tile is padded to along m and n, and along k.
+    side: float
+    depth: float
+    #: For each compute unit's share of a batch: a matrix, and a matrix-vector product.
+    matrix: float
+    vector: float
+    #: For each element of k in one block, and for splitting k instead.
+    chain: float
+    split: float
+    #: Bytes a microsecond that a compute unit loads.
+    port: float
+
+
+def family_of(gemm: Gemm) -> str:
+    """A library falls back on older kernels if a 16-bit matrix is misaligned, and on slower ones if it is odd."""
+    size = ITEMSIZE[REAL_OF.get(gemm.a.dtype, gemm.a.dtype)]
+    if size > 2:
+        return f"vendor_{8 * size}"
+    alignment = min(gemm.a.alignment, gemm.b.alignment, gemm.d.alignment)
+    return "vendor" if alignment == FULL_ALIGNMENT else "vendor_even" if alignment > 2 else "vendor_odd"
+
+
+def microseconds(gemm: Gemm, rates: Rates) -> float:
+    fit, (a, b, _, d, batch, *_) = Fit(**CONSTANTS[family_of(gemm)]), gemm
+    m, n, k, size = d.rows, d.columns, a.columns if a.operation == "N" else a.rows, ITEMSIZE[a.dtype]
+    read = size * k * (m * (batch if a.batch_stride else 1) + n * (batch if b.batch_stride else 1))
+    written = ITEMSIZE[d.dtype] * batch * m * n
+    if m > 1 and n > 1:
+        padded, each = (
+            math.hypot(m, fit.side) * math.hypot(n, fit.side) * math.hypot(k, fit.depth),
+            fit.matrix,
+        )
+    else:
+        padded, each = m * n * k, fit.vector
+    parts = (
+        2e6 * batch * padded / (rates.units * rates.arithmetic(a.dtype) * fit.efficiency),
+        1e6 * (read / fit.memory + written / fit.writing) / rates.memory,
+        batch * each / rates.units,
+        min(k * fit.chain, fit.split),
+        2 * size * k * min(math.sqrt(batch * m * n / rates.units), 256) / fit.port,
+    )
+    longest = max(parts)
+    overlapped: float = sum((part / longest) ** fit.sharpness for part in parts) ** (1 / fit.sharpness)
+    return fit.launch + longest * overlapped

@@ -8,10 +8,12 @@ from anylt import cost, dtypes
 from anylt.arrays.base import Library
 from anylt.backends.base import Backend, Candidate, Copy, Launcher, Offer, Rejection, pieces_of
 from anylt.backends.staging import Staging, conversions, empty_offer
-from anylt.backends.triton import estimate, self_test, space
+from anylt.backends.triton import self_test
 from anylt.backends.triton.arguments import Launch
 from anylt.backends.triton.compiler import COMPILER
 from anylt.backends.triton.launcher import KernelCall, kernel_call
+from anylt.backends.triton.ranking import ranked
+from anylt.backends.triton.space import Point, Space
 from anylt.device import Device
 from anylt.errors import BackendNotFound, Unsupported
 from anylt.probe import capabilities
@@ -56,7 +58,7 @@ class _Options:
     def __init__(
         self, request: Request, device: Device, features: frozenset[str], workspace_limit: int
     ) -> None:
-        self.device, self.features, self.workspace_limit = device, features, workspace_limit
+        self.device, self.features = device, features
         self.constraints = request.constraints
         self.staging = Staging(request, conversions(request))
         problem = self.staging.request.problem
@@ -65,17 +67,19 @@ class _Options:
             unread = tuple(operand._replace(dtype=request.dtype) for operand in problem.operands[:2])
             problem = problem._replace(operands=unread + problem.operands[2:])
         self.problem, self.loop = problem.split_batch(_KERNEL_BATCH_MODES)
-        self.ranked, self.rejections = self._rank(self.problem)
+        self.space = Space(self.problem, device, features, self.constraints)
+        self._staging_seconds = cost.copy_seconds(self.staging.nbytes, len(self.staging.copies), device)
+        points = ranked(self.space)
+        #: The best point within the workspace limit, if there is one.
+        self.best = next((x for x in points if x[1].tiling.workspace_bytes <= workspace_limit), None)
 
-    def _rank(self, problem: Problem) -> tuple[list[tuple[float, space.Point]], list[Rejection]]:
-        points, rejections = space.points(problem, self.device, self.features, self.constraints)
-        staging = cost.copy_seconds(self.staging.nbytes, len(self.staging.copies), self.device)
-        rates = cost.Rates.of(self.device, self.features)
-        timed = [(staging + self.loop.launches * estimate.seconds(p, rates), p) for p in points]
-        return sorted(timed, key=lambda entry: entry[0]), rejections
+    def seconds(self, kernel_seconds: float) -> float:
+        return self._staging_seconds + self.loop.launches * kernel_seconds
 
-    def best(self, ranked: list[tuple[float, space.Point]]) -> tuple[float, space.Point]:
-        return next(entry for entry in ranked if entry[1].tiling.workspace_bytes <= self.workspace_limit)
+    def refusal(self, workspace_limit: int) -> str:
+        if needs := [point.tiling.workspace_bytes for point in self.space.points()]:
+            return f"its kernels need {min(needs)} bytes of workspace or more; the limit is {workspace_limit}"
+        return "; ".join(f"{subject}: {reason}" for subject, reason in self.space.rejections())
 
     def prepare_other_rows(self) -> None:
         """If b looks like a weight, start compiling what other token counts will need."""
@@ -92,23 +96,35 @@ class _Options:
 
     def _variants_for(self, weight: Problem) -> Iterator[str]:
         for rows in _LIKELY_ROWS:
-            _, point = self._rank(weight._replace(m=rows))[0][0]
+            _, point = next(
+                ranked(Space(weight._replace(m=rows), self.device, self.features, self.constraints))
+            )
             yield from (launch.variant() for launch in point.launches(self.device, self.features))
 
-    def candidates(self) -> list[Candidate | Rejection]:
-        return [*(self._candidate(*entry) for entry in self.ranked), *self.rejections]
+    def candidates(self) -> Iterator[Candidate | Rejection]:
+        assert self.best is not None
+        # Most plans take the first, and never rank the rest.
+        yield self._candidate(*self.best)
+        yield from (self._candidate(*entry) for entry in ranked(self.space) if entry != self.best)
+        yield from self.space.rejections()
 
-    def _candidate(self, seconds: float, point: space.Point) -> Candidate:
+    def _candidate(self, seconds: float, point: Point) -> Candidate:
         names = self.staging.request.names
         packs = tuple(Copy(names[p.original.source], p.nbytes, p.reason()) for p in point.packings)
         build = partial(self._build, point)
         return Candidate(
-            *(point.algorithm(), seconds, build, point.tiling.workspace_bytes, self.staging.copies + packs),
+            *(
+                point.algorithm(),
+                self.seconds(seconds),
+                build,
+                point.tiling.workspace_bytes,
+                self.staging.copies + packs,
+            ),
             in_place=True,
             pieces=partial(pieces_of, point.tiling.schedule),
         )
 
-    def _build(self, point: space.Point) -> Launcher:
+    def _build(self, point: Point) -> Launcher:
         self_test.require(point, self.device)
         calls = load_kernels(point.launches(self.device, self.features), self.device)
         launch = _launcher(calls, point.tiling.workspace_bytes, self.loop, self.device)
@@ -128,9 +144,9 @@ class Triton(Backend):
         if 0 in request.out.shape:
             return empty_offer(self.name)
         options = _Options(request, device, capabilities.device_features(device), workspace_limit)
-        if not options.ranked:
-            raise Unsupported("; ".join(f"{subject}: {reason}" for subject, reason in options.rejections))
-        return Offer(options.best(options.ranked)[0], options.candidates, options.prepare_other_rows)
+        if options.best is None:
+            raise Unsupported(options.refusal(workspace_limit))
+        return Offer(options.seconds(options.best[0]), options.candidates, options.prepare_other_rows)
 
 
 BACKENDS = {"triton": Triton()}

@@ -1,153 +1,249 @@
-"""How long a point of our design space takes."""
+"""How long a point of our design space takes, in microseconds. `calibration/` fits the constants."""
 
+import math
 from typing import NamedTuple
 
-from anylt.backends.triton.space import Point
-from anylt.backends.triton.tiling import ceil_div
-from anylt.cost import Rates, overlapped
+from anylt.backends.triton.designs import Design, Kind
+from anylt.backends.triton.stored import Form
+from anylt.backends.triton.tiling import Tile
+from anylt.cost import CONSTANTS, Rates, overlapped
 from anylt.dtypes import ITEMSIZE
+from anylt.problem import Operand, Problem
+from anylt.schedule import Schedule
+
+#: By the bytes to which lines are aligned.
+_STRADDLING = {128: 0.0, 64: 0.3, 32: 0.55}
 
 
 class Fit(NamedTuple):
-    """A kernel's constants, in microseconds and in bytes, or elements, a microsecond."""
+    """A tiled kernel's constants: times, rates of bytes or elements a microsecond, and factors."""
 
     launch: float
-    #: A step's least time, the share of the peak arithmetic that it reaches, and how it overlaps with loading.
+    #: Saved if the next launch's blocks can start beside these.
+    early_start: float
+    #: A step's least time, the share of the peak arithmetic that it reaches, and how that overlaps with loading.
     step: float
     efficiency: float
     sharpness: float
-    #: What one compute unit can load when alone, and when all draw on L2.
-    load_alone: float
-    load_together: float
-    #: What a byte costs, relative to a plain one, if it is padding or if it is not loaded in whole pieces.
+    #: The side of a tile at which reading its operands from shared memory halves that share.
+    feeding: float
+    #: What multiplying costs, relative to that, if b is stored by columns.
+    crossed: float
+    #: What a compute unit can load, what its port to L2 can, and how long a load is in flight.
+    unit: float
+    port: float
+    latency: float
+    #: How many compute units have one port, and the share of what they all ask for that it still fetches for each.
+    neighbours: float
+    repeated: float
+    #: What bytes cost besides if their lines straddle cache lines.
+    straddling: float
+    #: What a byte costs, relative to a plain one, if it is padding, or in misaligned rows or columns.
     padding: float
-    ragged: float
-    #: The share of the peak arithmetic that is left when a is not loaded in whole pieces.
-    ragged_efficiency: float
-    #: For each tile: a fixed time, and the rates of storing it by way of shared memory or straight from registers.
+    ragged_rows: float
+    ragged_columns: float
+    #: The rates at which the elements of those reach the matrix units.
+    shifting_rows: float
+    shifting_columns: float
+    #: For each tile: a fixed time, and the rates of storing it in whole pieces, as lines, and by the element.
     tile: float
-    staged_store: float
-    direct_store: float
+    whole_store: float
+    lines_store: float
+    ragged_store: float
     #: The rate at which other warps store lines meanwhile.
     drain: float
-    #: The rates of one epilogue input that is a vector, one that is a matrix, and an activation.
+    #: The rates of an epilogue input that is a vector, and of an activation.
     vector_input: float
-    matrix_input: float
     activation: float
+    #: The share of a tile's finish that another team's products do not hide.
+    exposed: float
     #: Joining a shared tile: a fixed time, and the rate at which partial sums move.
     join: float
     join_rate: float
-    #: What the memory gives, of its achievable rate, and how that overlaps with the rest.
+    #: The share of what Stream-K loads that misses L2, if the operands are larger than it.
+    unshared: float
+    #: The shares of the memory's rate in reading and in writing, and how that overlaps with the rest.
     memory: float
+    writing: float
     memory_sharpness: float
-    #: A block that starts on a free compute unit, while the previous kernel still runs, saves this.
-    early_start: float
+    #: What a misaligned result's bytes cost, relative to others.
+    ragged_writing: float
+    #: Packing an operand: a fixed time, and the share of the memory's rate.
+    pack_launch: float
+    pack_memory: float
 
 
-HOPPER = Fit(
-    1.6,
-    0.05,
-    1.0,
-    6,
-    135e3,
-    80e3,
-    1.5,
-    1.5,
-    0.88,
-    0.4,
-    40e3,
-    12e3,
-    20e3,
-    150e3,
-    10e3,
-    15e3,
-    1.2,
-    80e3,
-    1.0,
-    6,
-    0.4,
-)
-PORTABLE = Fit(
-    1.2,
-    0.15,
-    0.6,
-    3,
-    80e3,
-    60e3,
-    0.5,
-    4.0,
-    0.5,
-    0.2,
-    15e3,
-    15e3,
-    1e9,
-    100e3,
-    10e3,
-    15e3,
-    1.4,
-    60e3,
-    0.92,
-    3,
-    0.0,
-)
+def _straddles(operand: Operand) -> float:
+    pitch = max(abs(operand.row), abs(operand.column)) * operand.itemsize
+    return 0.0 if pitch <= 128 else _STRADDLING.get(math.gcd(pitch, 128), 1.0)
 
 
-def seconds(point: Point, rates: Rates) -> float:
-    if point.share:
-        return 1e-5
-    fit = HOPPER if point.routes else PORTABLE
-    tiling, routes = point.tiling, point.routes
-    problem, tile, schedule = tiling.problem, tiling.tile, tiling.schedule
-    a, b = tiling.stored[:2]
-    busy_units = min(schedule.workers, rates.units)
-    together = ceil_div(schedule.workers, rates.units)
+class Sizes(NamedTuple):
+    batch: int
+    m: int
+    n: int
+    k: int
+    #: Of a, of b, and of the result with the epilogue's inputs.
+    a_bytes: int
+    b_bytes: int
+    out_bytes: int
+    #: How far the lines of a, and of b, are from starting on cache lines: 0 to 1.
+    a_straddles: float
+    b_straddles: float
 
-    # One step of each block on the busiest compute unit.
-    if routes:
-        a_ragged, b_ragged = routes.a == "lines", False
-    else:
-        plain = point.kernel == "portable"
-        a_ragged, b_ragged = plain and not a.is_vectorisable, plain and not b.is_vectorisable
-    size, depth_used = a.operand.itemsize, problem.k / (schedule.depth * tile.k)
-    loaded = 0.0
-    for block, length, ragged in ((tile.m, problem.m, a_ragged), (tile.n, problem.n, b_ragged)):
-        used = depth_used * length / (ceil_div(length, block) * block)
-        weight = used * (1 + (fit.ragged - 1) * 2 / size * ragged) + (1 - used) * fit.padding
-        loaded += block * tile.k * size * weight
-    load_rate = 1 / overlapped(1 / fit.load_alone, busy_units / rates.units / fit.load_together, 4)
-    efficiency = fit.efficiency * (fit.ragged_efficiency if (a_ragged or b_ragged) and size <= 2 else 1)
-    multiplying = 2e6 * tile.m * tile.n * tile.k / (rates.arithmetic(a.operand.dtype) * efficiency)
-    step = overlapped(together * overlapped(multiplying, loaded / load_rate, fit.sharpness), fit.step, 2)
-
-    # What follows each tile's last step.
-    elements = tile.m * tile.n
-    direct = routes is None or routes.out == "registers"
-    store_rate = fit.direct_store if direct else fit.staged_store
-    per_element = (
-        max(problem.out.itemsize / 2, 1) / store_rate + bool(problem.epilogue.activation) / fit.activation
-    )
-    for operand in problem.operands[2:-1]:
-        per_element += 1 / (fit.matrix_input if operand.row and operand.column else fit.vector_input)
-    finish = fit.tile + together * elements * per_element
-    drain = elements / fit.drain if routes and routes.out == "lines" else 0.0
-
-    whole = ceil_div(schedule.whole_tiles, schedule.workers)
-    working = whole * (max(schedule.depth * step, drain) + finish)
-    tail = drain
-    if schedule.shared:
-        share = ceil_div(schedule.shared, schedule.sharers)
-        pieces = 1 + bool(schedule.sharers % schedule.shared_tiles)
-        moved = (
-            (pieces + ceil_div(schedule.depth, share) + pieces - 1) * elements * ITEMSIZE[problem.sum_dtype]
+    @classmethod
+    def of(cls, problem: Problem) -> "Sizes":
+        a, b, *rest = map(problem.bytes_of, range(len(problem.operands)))
+        return cls(
+            problem.batch_size,
+            problem.m,
+            problem.n,
+            problem.k,
+            a,
+            b,
+            sum(rest),
+            *map(_straddles, problem.operands[:2]),
         )
-        working += share * step
-        tail += finish + pieces * fit.join + together * moved / fit.join_rate
-
-    traffic = sum(map(problem.bytes_of, range(len(problem.operands))))
-    running = overlapped(working, 1e6 * traffic / (rates.memory * fit.memory), fit.memory_sharpness)
-    launch = fit.launch - fit.early_start * (2 * schedule.workers <= rates.units)
-    packing = sum(_PACK_LAUNCH + 2e6 * packing.nbytes / rates.memory for packing in point.packings)
-    return (launch + packing + running + tail) * 1e-6
 
 
-_PACK_LAUNCH = 2.0
+class Pace(NamedTuple):
+    """What a design's parts take, whatever the sizes. Its a and b are the kernel's."""
+
+    fit: Fit
+    tile: Tile
+    transposed: bool
+    units: int
+    #: For one step: its least time, and multiplying.
+    least: float
+    multiplying: float
+    #: The bytes that a step loads of a and of b, weighted, and what straddling adds to each.
+    loads: tuple[float, float, float, float]
+    #: For one tile.
+    finish: float
+    exposed: float
+    drain: float
+    slot: float
+    #: For a byte that is read, and one that is written.
+    memory: tuple[float, float]
+    #: Of the launches, and for a byte of the problem's a and b.
+    packing: tuple[float, float, float]
+    step_bytes: int
+    l2_bytes: int
+
+
+def family_of(design: Design, kind: Kind) -> str:
+    size = ITEMSIZE[kind.forms[0].dtype]
+    return "hopper" if design.routes else "portable" if size <= 2 else f"portable_{8 * size}"
+
+
+def _finish(fit: Fit, design: Design, kind: Kind, out: Form) -> float:
+    routes = design.routes
+    if routes and routes.out == "lines":
+        store_rate = fit.lines_store
+    else:
+        whole = routes.out == "boxes" if routes else out.is_vectorisable
+        store_rate = fit.whole_store if whole else fit.ragged_store
+    each = (
+        max(ITEMSIZE[out.dtype] / 2, 1) / store_rate
+        + kind.matrix_inputs / fit.ragged_store
+        + kind.vector_inputs / fit.vector_input
+        + (kind.activation not in (None, "relu")) / fit.activation
+    )
+    return design.tile.m * design.tile.n * design.tile.teams * each
+
+
+def pace_of(design: Design, kind: Kind, rates: Rates) -> Pace:
+    fit, tile, routes = Fit(**CONSTANTS[family_of(design, kind)]), design.tile, design.routes
+    a, b, out = kind.oriented(design.transposed, design.pack)
+    size, elements, byte = ITEMSIZE[a.dtype], tile.m * tile.n, 1e6 / rates.memory
+    arithmetic = 1e-6 * rates.arithmetic(a.dtype) * fit.efficiency / (1 + fit.feeding / math.sqrt(elements))
+    multiplying = 2 * elements * tile.k / arithmetic * (1 if b.by_rows else fit.crossed)
+    loads, straddling = [], []
+    packed = design.pack[::-1] if design.transposed else design.pack
+    for form, side, along_k, is_packed in zip(
+        (a, b), tile[:2], (a.by_rows, not b.by_rows), packed, strict=True
+    ):
+        ragged = not (form.is_vectorisable if design.kernel == "portable" else form.is_mappable)
+        weight, shifting = (
+            (fit.ragged_rows, fit.shifting_rows) if along_k else (fit.ragged_columns, fit.shifting_columns)
+        )
+        loads.append(side * tile.k * size * (weight if ragged else 1))
+        straddling.append(fit.straddling * (not (is_packed or ragged)))
+        multiplying += side * tile.k * ragged / shifting
+    packing = 2 * byte / fit.pack_memory
+    return Pace(
+        fit,
+        tile,
+        design.transposed,
+        rates.units,
+        math.hypot(fit.step, fit.latency / (routes.stages if routes else 2)),
+        multiplying,
+        (loads[0], loads[1], straddling[0], straddling[1]),
+        _finish(fit, design, kind, out),
+        fit.exposed if tile.teams > 1 else 1,
+        elements / fit.drain * (routes is not None and routes.out == "lines"),
+        elements * ITEMSIZE[kind.sum_dtype] * tile.teams / fit.join_rate,
+        (byte / fit.memory, byte / fit.writing * (1 if out.is_vectorisable else fit.ragged_writing)),
+        (fit.launch + sum(design.pack) * fit.pack_launch, packing * design.pack[0], packing * design.pack[1]),
+        (tile.m + tile.n) * tile.k * size,
+        kind.device.l2_bytes or 1,
+    )
+
+
+def floor(pace: Pace, sizes: Sizes) -> float:
+    """A quick lower bound on `microseconds`."""
+    batch, m, n, k, a_bytes, b_bytes, out_bytes, _, _ = sizes
+    fit, tile, transposed, units, _, multiplying = pace[:6]
+    launches, pack_a, pack_b = pace.packing
+    if transposed:
+        m, n = n, m
+    working = batch * -(-m // tile.m) * -(-n // tile.n) * -(-k // tile.k) * multiplying / units
+    moving = (a_bytes + b_bytes) * pace.memory[0] + out_bytes * pace.memory[1]
+    fixed = launches - fit.early_start + pack_a * a_bytes + pack_b * b_bytes + pace.finish + pace.drain
+    return fixed + overlapped(working, moving, fit.memory_sharpness)
+
+
+def _step(pace: Pace, sizes: Sizes, schedule: Schedule, together: int, in_step: bool) -> float:
+    """One step of each block on the busiest compute unit. Neighbours that are `in_step` along K share loads."""
+    fit, tile, transposed, units, least, multiplying, (a, b, a_straddling, b_straddling) = pace[:7]
+    _, m, n, k, _, _, _, a_straddles, b_straddles = sizes
+    if transposed:
+        m, n, a_straddles, b_straddles = n, m, b_straddles, a_straddles
+    down, across, padding = -(-m // tile.m), -(-n // tile.n), fit.padding
+    used = (1 - padding) * k / (schedule.depth * tile.k)
+    a *= (1 + a_straddling * a_straddles) * (padding + used * m / (down * tile.m))
+    b *= (1 + b_straddling * b_straddles) * (padding + used * n / (across * tile.n))
+    neighbours, fetched = max(fit.neighbours * min(schedule.workers / units, 1), 1), a + b
+    if in_step:
+        rows = min(down, max(neighbours / min(across, tile.panel), 1))
+        fetched = fit.repeated * fetched + a / min(across, neighbours / rows) + b / rows
+    else:
+        fetched *= 1 + fit.repeated
+    loading = math.hypot((a + b) / fit.unit, neighbours * fetched / fit.port)
+    return overlapped(together * overlapped(multiplying, loading, fit.sharpness), least, 3)
+
+
+def microseconds(pace: Pace, sizes: Sizes, schedule: Schedule, atomic: bool) -> float:
+    fit, units, (workers, steps, whole_tiles, shared, sharers) = pace.fit, pace.units, schedule
+    a_bytes, b_bytes, out_bytes = sizes[4:7]
+    together = -(-workers // units)
+    finish = fit.tile + together * pace.finish
+    working, tail, read = 0.0, finish + pace.drain, float(a_bytes + b_bytes)
+    if turns := -(-whole_tiles // workers):
+        products = steps * _step(pace, sizes, schedule, together, True)
+        between = finish * pace.exposed + max(pace.drain - products, 0)
+        working = turns * products + (turns - (not shared)) * between
+    if shared:
+        share, pieces = -(-shared // sharers), 1 + bool(sharers % (shared // steps))
+        slots = 2 * pieces + (0 if atomic else -(-steps // share) - 1)
+        working += share * _step(pace, sizes, schedule, together, pieces == 1 and not turns)
+        tail += pieces * fit.join + together * slots * pace.slot + atomic * fit.pack_launch
+        if pieces > 1:
+            # Workers are at different places along K, so what one loads has left L2 before another needs it.
+            read += max(shared * pace.step_bytes - read, 0) * fit.unshared * read / (read + pace.l2_bytes)
+
+    moving = read * pace.memory[0] + out_bytes * pace.memory[1]
+    launches, pack_a, pack_b = pace.packing
+    has_room_beside = 2 * workers <= units * pace.tile.resident
+    fixed = launches - fit.early_start * has_room_beside + pack_a * a_bytes + pack_b * b_bytes
+    return fixed + overlapped(working, moving, fit.memory_sharpness) + tail

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from anylt.backends.triton.arguments import HEADER_BYTES, MAX_STAGES, Launch, Stored, line_pitch
+from anylt.backends.triton.arguments import HEADER_BYTES, MAX_STAGES, OWN_ALIGNMENT, Launch, line_pitch
+from anylt.backends.triton.stored import Form
 from anylt.backends.triton.tiling import Tile, Tiling
 from anylt.device import Device
-from anylt.dtypes import HALVES
+from anylt.dtypes import HALVES, ITEMSIZE
 
 NEEDS = frozenset({"wgmma", "tma", "dependent_launch"})
 
@@ -31,7 +32,6 @@ _RESERVED_BYTES = 1024
 _MIN_STAGES, _ENOUGH_STAGES = 2, 4
 #: What each thread of a block gets if it has one group of four warps.
 _REGISTERS = 512
-_STORING_REGISTERS = 56
 
 
 class Routes(NamedTuple):
@@ -51,7 +51,7 @@ def _lines_bytes(rows: int, columns: int, by_rows: bool) -> int:
     return count * line_pitch(length)
 
 
-def routes(a: Stored, out: Stored, tile: Tile, device: Device) -> Iterator[Routes]:
+def routes(a: Form, out: Form, tile: Tile, device: Device) -> Iterator[Routes]:
     """The routes that are worth weighing for a tile."""
     a_route = "boxes" if a.is_mappable else "lines"
     a_bytes = 2 * tile.m * tile.k if a.is_mappable else _lines_bytes(tile.m, tile.k, a.by_rows)
@@ -60,12 +60,12 @@ def routes(a: Stored, out: Stored, tile: Tile, device: Device) -> Iterator[Route
     # Boxes are stored in whole 16-byte pieces, and cannot undo the interleaving of a's rows.
     aligned = out.is_mappable and out.is_vectorisable
     ways = [("registers", 0, 0)]
-    if tile.n > 32 and aligned and (a.is_mappable or not a.by_rows) and out.operand.itemsize <= 4:
-        columns, column_bytes = tile.n, tile.teams * tile.m * out.operand.itemsize
+    if tile.n > 32 and aligned and (a.is_mappable or not a.by_rows) and ITEMSIZE[out.dtype] <= 4:
+        columns, column_bytes = tile.n, tile.teams * tile.m * ITEMSIZE[out.dtype]
         while columns > 64 and room - columns * column_bytes < _ENOUGH_STAGES * stage_bytes:
             columns //= 2
         ways = [("boxes", columns, columns * column_bytes)]
-    elif tile.n > 32 and out.has_contiguous_lines and out.operand.dtype in HALVES:
+    elif tile.n > 32 and out.has_contiguous_lines and out.dtype in HALVES:
         ways = [
             ("lines", tile.n, _lines_bytes(tile.m, tile.n, out.by_rows)),
             *ways * (aligned and out.by_rows),
@@ -81,25 +81,30 @@ def launch(tiling: Tiling, way: Routes, device: Device) -> Launch:
     tile, batch = tiling.tile, tiling.problem.batch
     a, b, *inputs, out = tiling.stored
     a_as_lines, out_as_lines, out_as_boxes = way.a == "lines", way.out == "lines", way.out == "boxes"
+    name, has_strands = tiling.name("hopper"), a_as_lines and a.by_rows
     stage_bytes = _lines_bytes(tile.m, tile.k, a.by_rows) * a_as_lines
     out_bytes = _lines_bytes(tile.m, tile.n, out.by_rows) * out_as_lines
 
     # The groups that load and store hand most of their registers to those that multiply.
     multiplying_groups = tile.teams * tile.warps // 4
     groups = multiplying_groups + 1 + out_as_lines
-    at_launch, loading = _REGISTERS // (groups * tile.resident) // 8 * 8, 64 if a_as_lines else 40
-    multiplying = (at_launch * groups - loading - _STORING_REGISTERS * out_as_lines) // multiplying_groups
+    at_launch = _REGISTERS // (groups * tile.resident) // 8 * 8
+    loading, storing = (48, 64) if has_strands else (64, 56) if a_as_lines else (40, 56)
+    multiplying = (at_launch * groups - loading - storing * out_as_lines) // multiplying_groups
     sums = tile.m * tile.n // (32 * tile.warps)
     spare = min(multiplying - sums - (64 if a_as_lines else 40), 64)
     held = sum(2 if x.operand.column == 0 else tile.n // 4 if x.operand.row == 0 else sums for x in inputs)
 
     arguments = {
+        "a_strands": a.strands(batch, tile.m, tile.k) if has_strands else None,
         "a": a.matrices(False, vectorised=False) if a_as_lines else None,
         "a_boxes": None if a_as_lines else a.boxes(batch, tile.m, tile.k),
         "b_boxes": b.boxes(batch, tile.k, tile.n),
         "out": None if out_as_boxes else out.matrices(False, vectorised=out.by_rows and not out_as_lines),
         "out_boxes": out.boxes(batch, tile.m, way.staged_columns) if out_as_boxes else None,
         **tiling.arguments(device),
+        # Gluon cannot hand a tensor map to PTX, which therefore names the kernel's first parameter.
+        "STRANDS": f"{name}_param_0" if has_strands else None,
         "STAGES": way.stages,
         "A_BY_ROWS": a.by_rows,
         "B_BY_ROWS": b.by_rows,
@@ -110,10 +115,10 @@ def launch(tiling: Tiling, way: Routes, device: Device) -> Launch:
         "INPUTS_FIRST": held <= spare,
         "TEAMS": tile.teams,
         "LOADING_REGISTERS": loading,
-        "STORING_REGISTERS": _STORING_REGISTERS * out_as_lines,
+        "STORING_REGISTERS": storing * out_as_lines,
         "TEAM_REGISTERS": multiplying // 8 * 8,
     }
     options = {"num_warps": tile.warps, "maxnreg": at_launch}
-    # The kernel rounds its own memory's address down to 16 bytes.
-    own_bytes = way.stages * stage_bytes + out_bytes + HEADER_BYTES + 16
-    return Launch("hopper", tiling.name("hopper"), arguments, tiling.schedule.workers, options, own_bytes)
+    # The kernel rounds its own memory's address down.
+    own_bytes = way.stages * stage_bytes + out_bytes + HEADER_BYTES + OWN_ALIGNMENT
+    return Launch("hopper", name, arguments, tiling.schedule.workers, options, own_bytes)

@@ -1,13 +1,14 @@
 """Launches a compiled kernel through the driver, from a parameter block that is built once."""
 
+import array
 import ctypes
 import functools
 import struct
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-from anylt.backends.triton.arguments import Address, Integer, Launch, Scalar, TensorMap
+from anylt.backends.triton.arguments import Address, Integer, Launch, Leaf, Scalar, TensorMap
 from anylt.backends.triton.compiler import Binary
 from anylt.errors import Unsupported
 from anylt.runtime.base import Gpu, Grid
@@ -16,7 +17,7 @@ from anylt.runtime.base import Gpu, Grid
 KernelCall = Callable[[tuple[int, ...], Any, Any, int], None]
 
 _SCALAR_FORMATS = {"float32": "f4x", "float64": "d", "int32": "i4x", "int64": "q"}
-_SLOT_BYTES, _TENSOR_MAP_BYTES = 8, 128
+_TENSOR_MAP_BYTES = 128
 #: Triton gives every kernel two more pointers, to scratch memory that ours do not use.
 _SCRATCH_POINTERS = 2
 _CACHED_BLOCKS = 64
@@ -31,76 +32,90 @@ def _load(gpu: Gpu, binary: Binary, shared_bytes: int) -> int:
     return gpu.load(binary.code, binary.name, shared_bytes)
 
 
-class _Parameters:
+class _Layout(NamedTuple):
     """Where each kernel parameter lies in a block: those that change from call to call first, then the fixed."""
 
-    def __init__(self, gpu: Gpu, launch: Launch, binary: Binary) -> None:
-        self._encoders: list[tuple[Callable[[int], bytes], Address]] = []
-        self._addresses: list[Address] = []
-        self._scalars: list[Scalar] = []
-        fixed: list[int] = []
-        places: list[tuple[list[Any], int]] = []
-        tensor_maps = iter(binary.tensor_maps)
+    changing: struct.Struct
+    fixed: struct.Struct
+    offsets: tuple[int, ...]
 
-        def add(group: list[Any], value: Any) -> None:
-            places.append((group, len(group)))
-            group.append(value)
 
-        for leaf in launch.leaves():
-            if isinstance(leaf, TensorMap):
-                encode = gpu.tensor_map_encoder(leaf.layout(*next(tensor_maps)))
-                add(self._encoders, (functools.lru_cache(_CACHED_BLOCKS * 4)(encode), leaf.address))
-                for value in (*leaf.shape, *leaf.strides):
-                    add(fixed, value)
-            elif isinstance(leaf, Integer):
-                add(fixed, leaf.value)
-            else:
-                add(self._addresses if isinstance(leaf, Address) else self._scalars, leaf)
-        for _ in range(_SCRATCH_POINTERS):
-            add(fixed, 0)
+#: By variant.
+_layouts: dict[str, _Layout] = {}
 
-        # Every integer has eight bytes; a 32-bit parameter reads the low four.
-        self._changing = struct.Struct(
-            f"<{f'{_TENSOR_MAP_BYTES}s' * len(self._encoders)}{len(self._addresses)}Q"
-            + "".join(_SCALAR_FORMATS[scalar.dtype] for scalar in self._scalars)
-        )
-        self.template = bytes(self._changing.size) + struct.pack(f"<{len(fixed)}q", *fixed)
-        maps_end = _TENSOR_MAP_BYTES * len(self._encoders)
-        starts = {
-            id(self._encoders): (0, _TENSOR_MAP_BYTES),
-            id(self._addresses): (maps_end, _SLOT_BYTES),
-            id(self._scalars): (maps_end + _SLOT_BYTES * len(self._addresses), _SLOT_BYTES),
-            id(fixed): (self._changing.size, _SLOT_BYTES),
-        }
-        self.offsets = [starts[id(group)][0] + starts[id(group)][1] * index for group, index in places]
 
-    def changing(self, addresses: tuple[int, ...], *scalars: Any) -> bytes:
-        return self._changing.pack(
-            *[encode(addresses[at.source] + at.offset) for encode, at in self._encoders],
-            *[addresses[at.source] + at.offset for at in self._addresses],
-            *[scalar.of(scalars) for scalar in self._scalars],
-        )
+def _layout_of(leaves: list[Leaf]) -> _Layout:
+    # Every integer has eight bytes; a 32-bit parameter reads the low four.
+    formats: dict[type, list[str]] = {TensorMap: [], Address: [], Scalar: [], Integer: []}
+    places: list[tuple[type, int]] = []
+
+    def add(group: type, code: str, count: int = 1) -> None:
+        places.extend((group, len(formats[group]) + i) for i in range(count))
+        formats[group] += [code] * count
+
+    for leaf in leaves:
+        if isinstance(leaf, TensorMap):
+            add(TensorMap, f"{_TENSOR_MAP_BYTES}s")
+            add(Integer, "q", 2 * len(leaf.shape))
+        elif isinstance(leaf, Scalar):
+            add(Scalar, _SCALAR_FORMATS[leaf.dtype])
+        else:
+            add(type(leaf), "Q" if isinstance(leaf, Address) else "q")
+    add(Integer, "8x", _SCRATCH_POINTERS)
+    starts, end = {}, 0
+    for group, codes in formats.items():
+        for index, code in enumerate(codes):
+            starts[group, index], end = end, end + struct.calcsize("<" + code)
+    *changing, fixed = map("".join, formats.values())
+    return _Layout(
+        struct.Struct("<" + "".join(changing)),
+        struct.Struct("<" + fixed),
+        tuple(map(starts.__getitem__, places)),
+    )
 
 
 def kernel_call(gpu: Gpu, launch: Launch, binary: Binary, overlaps_previous: bool) -> KernelCall:
-    grid = Grid(
-        launch.blocks, binary.threads, binary.shared_bytes + launch.own_shared_bytes, overlaps_previous
-    )
+    variant, leaves = launch.flattened
+    shared_bytes = binary.shared_bytes + launch.own_shared_bytes
+    grid = Grid(launch.blocks, binary.threads, shared_bytes, overlaps_previous)
     function = _load(gpu, binary, grid.shared_bytes)
-    parameters = _Parameters(gpu, launch, binary)
-    changing = functools.lru_cache(_CACHED_BLOCKS)(parameters.changing)
+    layout = _layouts.get(variant) or _layouts.setdefault(variant, _layout_of(leaves))
+    maps: list[tuple[Callable[[int], bytes], Address]] = []
+    pointers: list[Address] = []
+    scalars: list[Scalar] = []
+    integers: list[int] = []
+    for leaf in leaves:
+        if isinstance(leaf, Integer):
+            integers.append(leaf.value)
+        elif isinstance(leaf, TensorMap):
+            encode = gpu.tensor_map_encoder(leaf.layout(*binary.tensor_maps[len(maps)]))
+            maps.append((functools.lru_cache(_CACHED_BLOCKS * 4)(encode), leaf.address))
+            integers += leaf.shape + leaf.strides
+        elif isinstance(leaf, Address):
+            pointers.append(leaf)
+        else:
+            scalars.append(leaf)
+    template = bytes(layout.changing.size) + layout.fixed.pack(*integers)
 
-    class PerThread(threading.local):
-        def __init__(self) -> None:
-            block = ctypes.create_string_buffer(parameters.template)
-            start = ctypes.addressof(block)
-            pointers = (ctypes.c_void_p * len(parameters.offsets))(*(start + at for at in parameters.offsets))
-            self.state = block, gpu.launcher(function, grid, pointers)
+    def pack_changing(addresses: tuple[int, ...], *values: Any) -> bytes:
+        return layout.changing.pack(
+            *[encode(addresses[at.source] + at.offset & -16) for encode, at in maps],
+            *[addresses[at.source] + at.offset for at in pointers],
+            *[scalar.of(values) for scalar in scalars],
+        )
 
-    per_thread = PerThread()
+    def make_block() -> tuple[Any, Callable[[int], None]]:
+        block = ctypes.create_string_buffer(template)
+        places = array.array("Q", map(ctypes.addressof(block).__add__, layout.offsets))
+        return block, gpu.launcher(function, grid, (ctypes.c_void_p * len(places)).from_buffer(places))
+
+    changing, per_thread = functools.lru_cache(_CACHED_BLOCKS)(pack_changing), threading.local()
 
     def call(addresses: tuple[int, ...], alpha: Any, beta: Any, stream: int) -> None:
-        block, run = per_thread.state
+        try:
+            block, run = per_thread.state
+        except AttributeError:
+            block, run = per_thread.state = make_block()
         block.raw = changing(addresses, alpha, beta)
         run(stream)
 

@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from anylt.backends.triton.arguments import WORKSPACE, Integer, Launch, Stored
+from anylt.backends.triton.arguments import WORKSPACE, Integer, Launch
+from anylt.backends.triton.stored import Stored
 from anylt.backends.triton.tiling import ceil_div, needs_wide_indices, tiles_argument, workspace_aligned
 from anylt.problem import Operand
 from anylt.spec import FULL_ALIGNMENT
@@ -29,13 +30,13 @@ class Packing(NamedTuple):
         own = tuple(n if stride else 1 for n, stride in zip(batch, lines.operand.batch, strict=True))
         strides = tuple(lines.rows * pitch * math.prod(own[i + 1 :]) * (n > 1) for i, n in enumerate(own))
         operand = Operand(lines.operand.dtype, strides, pitch, 1, FULL_ALIGNMENT)
-        packed = Stored(operand, lines.rows, length, WORKSPACE, offset)
+        packed = Stored(operand, lines.rows, length, lines.form.packed(), WORKSPACE, offset)
         nbytes = workspace_aligned(math.prod(own) * lines.rows * pitch * size)
         return cls(original, packed if original.by_rows else packed.transposed(), own, nbytes, most_blocks)
 
     def reason(self) -> str:
         original = self.original
-        if not original.has_contiguous_lines:
+        if not original.form.has_contiguous_lines:
             return "packed, since neither of its strides is 1"
         if original.line_alignment < FULL_ALIGNMENT:
             return f"packed, since its lines are only {original.line_alignment}-byte aligned"

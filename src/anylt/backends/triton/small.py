@@ -37,13 +37,13 @@ class Share(NamedTuple):
         return Tile(self.rows, self.vectors * self.width, problem.k, 0)
 
 
-def one_step_tiles(problem: Problem, features: frozenset[str]) -> list[Tile]:
+def one_step_tiles(problem: Problem, features: frozenset[str]) -> tuple[Tile, ...]:
     """Larger matrices are better off in the portable kernel, with one warp for each."""
     side = max(problem.m, problem.n, problem.k)
     if problem.batch_size < MIN_MATRICES or not uses_dot(problem.a.dtype, problem.sum_dtype, features):
-        return []
+        return ()
     # A matrix instruction takes 32 bytes of K.
-    return [tile for tile in _ONE_STEP_TILES if side <= tile.k and tile.k * problem.a.itemsize >= 32][:1]
+    return tuple(x for x in _ONE_STEP_TILES if side <= x.k and x.k * problem.a.itemsize >= 32)[:1]
 
 
 def as_small_matrices(problem: Problem) -> Problem | None:
@@ -123,7 +123,7 @@ def launch(tiling: Tiling, share: Share, wave_size: int, early_start: bool) -> L
             "small_product",
             sizes=(problem.m, problem.n, problem.k),
             share=share,
-            operands=[(x.dtype, x.row, x.column, x.line_alignment(0)) for x in problem.operands],
+            operands=tuple((x.dtype, x.row, x.column, x.line_alignment(0)) for x in problem.operands),
             epilogue=problem.epilogue,
             sum_dtype=problem.sum_dtype,
             epilogue_dtype=problem.epilogue_dtype,

@@ -9,10 +9,10 @@ from anylt.backends.triton.arguments import (
     Integer,
     Launch,
     Scalar,
-    Stored,
     Tiles,
     generated,
 )
+from anylt.backends.triton.stored import Stored
 from anylt.device import Device
 from anylt.dtypes import INTEGERS, ITEMSIZE
 from anylt.problem import Problem
@@ -35,11 +35,9 @@ def needs_wide_indices(*counts: int) -> bool:
     return max(counts) > _LARGEST_NARROW
 
 
-def tiles_argument(
-    down: int, across: int, group: int, batch: tuple[int, ...], wide: bool, chiplets: int = 1
-) -> Tiles:
+def tiles_argument(down: int, across: int, group: int, batch: tuple[int, ...], wide: bool) -> Tiles:
     counts = (Integer(count, wide) for count in (down, across, min(group, down)))
-    return Tiles(*counts, Integer(batch[-1], wide) if batch else None, chiplets)  # type: ignore[call-arg]
+    return Tiles(*counts, Integer(batch[-1], wide) if batch else None)  # type: ignore[call-arg]
 
 
 class Tile(NamedTuple):
@@ -51,6 +49,11 @@ class Tile(NamedTuple):
     resident: int = 1
     #: Groups of `warps` that take a block's tiles in turn, so that one's epilogue runs under another's products.
     teams: int = 1
+
+    @property
+    def panel(self) -> int:
+        """How many columns of tiles are taken together: see `tile_position`."""
+        return 4 if self.m > 2 * self.n else 2
 
     def __str__(self) -> str:
         return f"{self.m}x{self.n}x{self.k}" + f"_{self.teams}teams" * (self.teams > 1)
@@ -102,14 +105,23 @@ class Tiling(NamedTuple):
     def arguments(self, device: Device) -> dict[str, Any]:
         problem, tile, wide = self.problem, self.tile, self.wide
         down, across = ceil_div(problem.m, tile.m), ceil_div(problem.n, tile.n)
-        # All of a, if L2 keeps it; else the group that makes the tiles in flight a square.
-        a_stays = problem.m * problem.k * problem.a.itemsize <= device.l2_bytes // 4
-        group = down if a_stays else max(1, round((self.schedule.workers * tile.n / tile.m) ** 0.5))
+        # All of a, if L2 keeps it and not b; else the group that makes the tiles in flight a square.
+        lines_kept = device.l2_bytes // 4 // max(problem.k * problem.a.itemsize, 1)
+        group = (
+            down
+            if problem.m <= lines_kept < problem.n
+            else max(1, round((self.schedule.workers * tile.n / tile.m) ** 0.5))
+        )
+        schedule = self.schedule
+        split_tiles = schedule.shared_tiles if schedule.split and not schedule.whole_tiles else 1
+        order = tiles_argument(down, across, group, problem.batch, wide)
         return {
             "inputs": tuple(stored.matrices(wide, broadcasts=True) for stored in self.stored[2:-1]),
             "alpha": Scalar(0, problem.epilogue_dtype),
             "beta": Scalar(1, problem.epilogue_dtype) if "c" in problem.epilogue.inputs else None,
-            "tiles": tiles_argument(down, across, group, problem.batch, wide, self.chiplets),
+            "tiles": order._replace(
+                panel=tile.panel, chiplets=self.chiplets, split=Integer(split_tiles, wide)
+            ),
             "schedule": Schedule(*(Integer(count, wide) for count in self.schedule)),  # type: ignore[arg-type]
             "fix_up": FixUp(
                 Address(WORKSPACE, "int64", self.workspace_start),

@@ -75,7 +75,7 @@ class _Trial:
         return Request(specs, Epilogue(("bias",)), linear=not batch, has_product=True, dtype=dtype)
 
     def _points(self, request: Request) -> list[space.Point]:
-        return space.points(request.problem, self.device, self.features)[0]
+        return list(space.Space(request.problem, self.device, self.features).points())
 
     def _own_points(self, request: Request) -> list[space.Point]:
         own = (p for p in self._points(request) if p.kernel == self.family.kernel and not p.packings)

@@ -38,6 +38,8 @@ def this_worker(tiles: Tiles, schedule: Schedule) -> tensor:
     worker = tl.program_id(0).to(schedule.depth.dtype)  # type: ignore[attr-defined]
     if tiles.chiplets > 1:
         worker = _chiplet_worker(worker, schedule.workers, tiles.chiplets)
+    if tiles.split > 1:
+        worker = _chiplet_worker(worker, schedule.workers, tiles.split)
     return worker
 
 
@@ -51,7 +53,7 @@ def locate(tile: tensor, tiles: Tiles, BLOCK_M: constexpr, BLOCK_N: constexpr) -
         tile -= batch * tiles.down * tiles.across
         outer = batch // tiles.inner
         inner = batch - outer * tiles.inner
-    down, across = _tile_position(tile, tiles.down, tiles.across, tiles.group)
+    down, across = _tile_position(tile, tiles.down, tiles.across, tiles.group, tiles.panel)
     return outer, inner, down * BLOCK_M, across * BLOCK_N
 
 
@@ -98,7 +100,7 @@ def store(out: Matrices, outer: tensor, inner: tensor, rows: tensor, columns: te
 
 @triton.jit
 def claim_counter(fix_up: FixUp, tile: tensor, schedule: Schedule) -> None:
-    """Each contributor does this before `combine`, early, so that it costs no time. The first to come wins."""
+    """Each contributor does this before `hand_in`, early, so that it costs no time. The first to come wins."""
     first, _ = _contributors(tile - schedule.whole_tiles, schedule)
     counter = fix_up.counters + _join_of(tile - schedule.whole_tiles, first)
     seen = tl.load(counter, volatile=True)
@@ -113,7 +115,19 @@ def drain_stores() -> None:
 
 
 @triton.jit
-def combine(
+def _meeting_place(
+    sums: tensor, rows: tensor, columns: tensor, tile: tensor, schedule: Schedule, fix_up: FixUp
+) -> tuple[tensor, ...]:
+    """A shared tile's first and last contributor, its counter, and its cells in worker 0's slot."""
+    first, last = _contributors(tile - schedule.whole_tiles, schedule)
+    join = _join_of(tile - schedule.whole_tiles, first)
+    # In 8x8 blocks, which is how a warp holds them.
+    cells = fix_up.slots + join * sums.numel + (rows // 8 * (8 * sums.shape[1]) + rows % 8 * 8)
+    return first, last, fix_up.counters + join, cells + (columns // 8 * 64 + columns % 8)
+
+
+@triton.jit
+def hand_in(
     sums: tensor,
     rows: tensor,
     columns: tensor,
@@ -121,38 +135,36 @@ def combine(
     worker: tensor,
     schedule: Schedule,
     fix_up: FixUp,
-) -> tuple[tensor, tensor]:
-    """Hand in a part of a tile. The last to arrive gets the total, added in a fixed order; nobody waits."""
-    size: constexpr = sums.shape[0] * sums.shape[1]
-    at_once: constexpr = fix_up.at_once
-    first, last = _contributors(tile - schedule.whole_tiles, schedule)
-    join = _join_of(tile - schedule.whole_tiles, first)
-    # In 8x8 blocks, which is how a warp holds them.
-    cells = fix_up.slots + join * size + (rows // 8 * (8 * sums.shape[1]) + rows % 8 * 8)
-    cells += columns // 8 * 64 + columns % 8
+) -> tensor:
+    """Leave a part of a tile. Returns whether it was the last, whose worker then takes the `total`; nobody waits."""
+    first, last, counter, cells = _meeting_place(sums, rows, columns, tile, schedule, fix_up)
     if fix_up.atomic:
         tl.atomic_add(cells, sums, sem="relaxed")
     else:
-        tl.store(cells + worker * size, sums)
+        tl.store(cells + worker * sums.numel, sums)
     if fix_up.drains:
         drain_stores()
     tl.debug_barrier()
-    arrived = tl.atomic_add(fix_up.counters + join, 1, sem="acq_rel") & 0xFFFF
-    is_last = arrived == last - first
-    if is_last:
-        tl.store(fix_up.counters + join, 0)
-        if fix_up.atomic:
-            sums = tl.load(cells, cache_modifier=".cg")
-        else:
-            sums = (
-                tl.load(cells + first * size, cache_modifier=".cg")
-                if at_once == 1
-                else tl.where(is_last, 0, sums)
-            )
-            for slot in range(first + (at_once == 1), last + 1, at_once):
-                sums += tl.load(cells + slot * size, cache_modifier=".cg")
-                for ahead in tl.static_range(1, at_once):
-                    sums += tl.load(
-                        cells + (slot + ahead) * size, slot + ahead <= last, 0, cache_modifier=".cg"
-                    )
-    return sums, is_last
+    return tl.atomic_add(counter, 1, sem="acq_rel") & 0xFFFF == last - first
+
+
+@triton.jit
+def total(
+    sums: tensor, rows: tensor, columns: tensor, tile: tensor, schedule: Schedule, fix_up: FixUp
+) -> tensor:
+    """The parts of a tile, added in a fixed order. `sums` gives only the shape and the layout."""
+    size: constexpr = sums.numel
+    at_once: constexpr = fix_up.at_once
+    first, last, counter, cells = _meeting_place(sums, rows, columns, tile, schedule, fix_up)
+    tl.store(counter, 0)
+    if fix_up.atomic:
+        sums = tl.load(cells, cache_modifier=".cg")
+    else:
+        sums = (
+            tl.load(cells + first * size, cache_modifier=".cg") if at_once == 1 else tl.where(True, 0, sums)
+        )
+        for slot in range(first + (at_once == 1), last + 1, at_once):
+            sums += tl.load(cells + slot * size, cache_modifier=".cg")
+            for ahead in tl.static_range(1, at_once):
+                sums += tl.load(cells + (slot + ahead) * size, slot + ahead <= last, 0, cache_modifier=".cg")
+    return sums

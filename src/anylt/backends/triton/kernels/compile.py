@@ -10,7 +10,7 @@ from typing import Any
 import triton
 from triton.backends.compiler import GPUTarget
 
-from anylt.backends.triton.arguments import BRANCHES
+from anylt.backends.triton.arguments import BRANCHES, Generated
 from anylt.backends.triton.kernels import compat
 
 
@@ -19,8 +19,8 @@ def _module(name: str) -> Any:
 
 
 def constant_for(value: Any) -> Any:
-    """A compile-time argument as the kernel takes it: see `generated`."""
-    return _module(value["module"]).render(**value["arguments"]) if isinstance(value, dict) else value
+    """A compile-time argument as the kernel takes it: see `Generated`."""
+    return _module(value.module).render(**dict(value.arguments)) if isinstance(value, Generated) else value
 
 
 def _source(variant: dict[str, Any]) -> Any:
@@ -28,18 +28,19 @@ def _source(variant: dict[str, Any]) -> Any:
     constants: dict[tuple[int, ...], Any] = {}
     attributes: dict[tuple[int, ...], Any] = {}
 
-    def type_of(node: dict[str, Any], path: tuple[int, ...]) -> Any:
-        if "constant" in node:
-            constants[path] = constant_for(node["constant"])
+    def type_of(node: list[Any], path: tuple[int, ...]) -> Any:
+        kind, subject, *details = node
+        if kind == "constant":
+            constants[path] = constant_for(Generated(**subject) if isinstance(subject, dict) else subject)
             return "constexpr"
-        if "branch" in node:
-            children = [type_of(child, (*path, index)) for index, child in enumerate(node["children"])]
-            return BRANCHES[node["branch"]](*children) if node["branch"] in BRANCHES else tuple(children)
-        if "map" in node:
-            return compat.tensor_map_type(kernel, node["map"], node["block"])
-        if node["multiple"] > 1:
-            attributes[path] = [["tt.divisibility", node["multiple"]]]
-        return node["type"]
+        if kind == "branch":
+            children = [type_of(child, (*path, index)) for index, child in enumerate(details)]
+            return BRANCHES[subject](*children) if subject in BRANCHES else tuple(children)
+        if kind == "map":
+            return compat.tensor_map_type(kernel, subject, details[0])
+        if details[0] > 1:
+            attributes[path] = [["tt.divisibility", details[0]]]
+        return subject
 
     assert list(variant["signature"]) == kernel.arg_names, (
         "parameters are laid out in the order of the arguments"

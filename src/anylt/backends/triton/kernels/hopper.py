@@ -66,6 +66,7 @@ def _load(
     B_BY_ROWS: constexpr,
     LINES_STAGE_BYTES: constexpr,
     OWN_BYTES: constexpr,
+    STRANDS: constexpr,
 ) -> None:
     full, b_ring = rings[0], rings[1]
     worker = common.this_worker(tiles, schedule)
@@ -88,19 +89,20 @@ def _load(
                 b_ring.index(stage),
             )
             if LINES_STAGE_BYTES:
-                lines_in.fetch(
-                    own_memory.address(OWN_BYTES) + stage * LINES_STAGE_BYTES,
-                    lines.window(a, outer, inner, top, k, A_BY_ROWS),
-                    BLOCK_M if A_BY_ROWS else BLOCK_K,
-                    BLOCK_K if A_BY_ROWS else BLOCK_M,
-                    A_BY_ROWS,
-                )
-                async_copy.mbarrier_arrive(arrival, increment_count=False)
+                buffer = own_memory.address(OWN_BYTES) + stage * LINES_STAGE_BYTES
+                if A_BY_ROWS:
+                    at = lines.window(a, outer, inner, top, 0, True)
+                    lines_in.fetch_rows(buffer, stage, a, at, k, BLOCK_M, BLOCK_K, STRANDS)
+                else:
+                    lines_in.fetch_columns(
+                        buffer, lines.window(a, outer, inner, top, k, False), BLOCK_K, BLOCK_M
+                    )
+                    async_copy.mbarrier_arrive(arrival, increment_count=False)
             else:
                 box = common.box_at(a_boxes, outer, inner, top, k, A_BY_ROWS)
                 tma_load(a_boxes.map, box, arrival, rings[2].index(stage))
             stage, phase = _advance(stage, phase, full.shape[0])
-    if LINES_STAGE_BYTES:
+    if LINES_STAGE_BYTES and not A_BY_ROWS:
         common.instruction("cp.async.wait_all;")
 
 
@@ -148,6 +150,22 @@ def _start_half(
 
 
 @gluon.jit
+def _await_rows(
+    sums: tensor,
+    buffer: tensor,
+    at: "tuple[tensor, ...]",
+    step: tensor,
+    stage: tensor,
+    phase: tensor,
+    BLOCK_K: constexpr,
+) -> None:
+    own_memory.wait(own_memory.STRANDS_ARRIVED + stage, phase)
+    length = at[3] - step * BLOCK_K
+    if length < BLOCK_K:
+        lines_in.clear_past_rows(buffer, at, length, sums.shape[0], BLOCK_K)
+
+
+@gluon.jit
 def _multiply_lines(
     sums: tensor,
     steps: tensor,
@@ -169,6 +187,8 @@ def _multiply_lines(
     for step in range(steps):
         mbarrier.wait(full.index(stage), phase)
         buffer, y = buffers + stage * STAGE_BYTES, _as_matrix(b_ring.index(stage), B_BY_ROWS)
+        if A_BY_ROWS:
+            _await_rows(sums, buffer, at, step, stage, phase, BLOCK_K)
         # One half is read into registers while the tensor cores work on the other.
         sums = hopper.warpgroup_mma_wait(1, deps=[_start_half(sums, buffer, at, y, 0, A_BY_ROWS)])
         _free_stage_before(stage, full.shape[0], step)
@@ -178,8 +198,10 @@ def _multiply_lines(
     _free_stage_before(stage, full.shape[0], steps)
     if ends_early:
         mbarrier.wait(full.index(stage), phase)
-        last = _as_matrix(b_ring.index(stage), B_BY_ROWS)
-        running = _start_half(sums, buffers + stage * STAGE_BYTES, at, last, 0, A_BY_ROWS)
+        buffer, y = buffers + stage * STAGE_BYTES, _as_matrix(b_ring.index(stage), B_BY_ROWS)
+        if A_BY_ROWS:
+            _await_rows(sums, buffer, at, steps, stage, phase, BLOCK_K)
+        running = _start_half(sums, buffer, at, y, 0, A_BY_ROWS)
         sums = hopper.warpgroup_mma_wait(0, deps=[running])
         own_memory.arrive(stage, 1)
         stage, phase = _advance(stage, phase, full.shape[0])
@@ -285,7 +307,9 @@ def _compute(
             )
 
         if not complete:
-            sums, complete = common.combine(sums, held_rows, columns, tile, worker, schedule, fix_up)
+            complete = common.hand_in(sums, held_rows, columns, tile, worker, schedule, fix_up)
+            if complete:
+                sums = common.total(sums, held_rows, columns, tile, schedule, fix_up)
         if complete:
             if not INPUTS_FIRST:
                 values = common.load_inputs(inputs, outer, inner, top + rows, left + columns)
@@ -347,6 +371,7 @@ def _take_roles(
 
 @gluon.jit
 def kernel(
+    a_strands: tensor,
     a: Matrices,
     a_boxes: Boxes,
     b_boxes: Boxes,
@@ -362,6 +387,7 @@ def kernel(
     BLOCK_N: constexpr,
     BLOCK_K: constexpr,
     EPILOGUE: constexpr,
+    STRANDS: constexpr,
     STAGES: constexpr,
     A_BY_ROWS: constexpr,
     B_BY_ROWS: constexpr,
@@ -375,11 +401,13 @@ def kernel(
     TEAM_REGISTERS: constexpr,
 ) -> None:
     own_bytes: constexpr = STAGES * LINES_STAGE_BYTES + LINES_OUT_BYTES
-    loading_warps: constexpr = 4 if LINES_STAGE_BYTES else 1
+    loading_warps: constexpr = 4 if LINES_STAGE_BYTES and not A_BY_ROWS else 1
     full = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
     for stage in gl.static_range(STAGES):
-        # Each thread that fetches lines arrives once, beside the one that expects the boxes.
-        mbarrier.init(full.index(stage), 1 + 32 * loading_warps if LINES_STAGE_BYTES else 1)
+        # Each thread that fetches columns arrives once, beside the one that expects the boxes.
+        mbarrier.init(full.index(stage), 1 + 32 * loading_warps if loading_warps > 1 else 1)
+        if STRANDS is not False:
+            own_memory.init_barrier(own_memory.STRANDS_ARRIVED + stage, 1)
         own_memory.init_barrier(stage, gl.num_warps())
     if LINES_OUT_BYTES:
         own_memory.init_barrier(own_memory.TILE_TAKEN, 4)
@@ -401,7 +429,7 @@ def kernel(
          BLOCK_M, BLOCK_N, BLOCK_K, EPILOGUE, A_BY_ROWS, B_BY_ROWS, OUT_BY_ROWS,
          LINES_STAGE_BYTES, LINES_OUT_BYTES, own_bytes, INPUTS_FIRST, TEAMS),
         (a, a_boxes, b_boxes, tiles, schedule, rings,
-         BLOCK_M, BLOCK_N, BLOCK_K, A_BY_ROWS, B_BY_ROWS, LINES_STAGE_BYTES, own_bytes),
+         BLOCK_M, BLOCK_N, BLOCK_K, A_BY_ROWS, B_BY_ROWS, LINES_STAGE_BYTES, own_bytes, STRANDS),
         (out, BLOCK_M, BLOCK_N, OUT_BY_ROWS, LINES_STAGE_BYTES > 0 and A_BY_ROWS and OUT_BY_ROWS),
         TEAMS, loading_warps, LOADING_REGISTERS, STORING_REGISTERS, TEAM_REGISTERS,
     )

@@ -9,13 +9,15 @@ from triton.language import constexpr, tensor
 
 from anylt.backends.triton import arguments
 
-_HEADER_BYTES = constexpr(arguments.HEADER_BYTES)
+_HEADER_BYTES, _ALIGNMENT = constexpr(arguments.HEADER_BYTES), constexpr(arguments.OWN_ALIGNMENT)
 # The header in 8-byte words. The barriers that free the stages come first.
 TILE_TAKEN = constexpr(arguments.MAX_STAGES)
 TILE_READY = constexpr(arguments.MAX_STAGES + 1)
 #: One for each of two teams.
 MAY_MULTIPLY = constexpr(arguments.MAX_STAGES + 2)
 MESSAGE = constexpr(arguments.MAX_STAGES + 4)
+#: One for each stage.
+STRANDS_ARRIVED = constexpr(arguments.MAX_STAGES + 6)
 
 
 @gluon.jit
@@ -30,7 +32,7 @@ def address(BYTES_BEFORE_HEADER: constexpr) -> tensor:
         "{ .reg .b32 n; mov.u32 n, %dynamic_smem_size; mov.u32 $0, global_smem; add.u32 $0, $0, n; }"
     )
     end = gl.inline_asm_elementwise(text, "=r", [], dtype=gl.int32, is_pure=True, pack=1)
-    return (end & -16) - (_HEADER_BYTES + BYTES_BEFORE_HEADER)
+    return (end & -_ALIGNMENT) - (_HEADER_BYTES + BYTES_BEFORE_HEADER)
 
 
 @gluon.jit
@@ -55,6 +57,14 @@ def arrive(index: tensor, wanted: tensor) -> None:
         "@p mbarrier.arrive.shared::cta.b64 _, [$1]; }"
     )
     effect(text, "r,r", (word(index), gl.to_tensor(wanted)))
+
+
+@gluon.jit
+def expect(index: tensor, BYTES: constexpr) -> None:
+    text: constexpr = (
+        "{ .reg .pred p; elect.sync _|p, -1; @p mbarrier.arrive.expect_tx.shared::cta.b64 _, [$1], $2; }"
+    )
+    effect(text, "r,r", (word(index), gl.to_tensor(BYTES)))
 
 
 @gluon.jit

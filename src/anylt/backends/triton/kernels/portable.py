@@ -77,8 +77,11 @@ def kernel(
         rows, columns = tl.arange(0, BLOCK_M)[:, None], tl.arange(0, BLOCK_N)[None, :]
         complete = last - first == schedule.depth
         if SHARES:
+            # Not nested: Triton 3.6 fails on some layouts if one `if` gives both the sums and the flag.
             if not complete:
-                sums, complete = common.combine(sums, rows, columns, tile, worker, schedule, fix_up)
+                complete = common.hand_in(sums, rows, columns, tile, worker, schedule, fix_up)
+            if complete & (last - first < schedule.depth):
+                sums = common.total(sums, rows, columns, tile, schedule, fix_up)
         if complete or not SHARES:
             values = common.load_inputs(inputs, outer, inner, top + rows, left + columns)
             common.store(out, outer, inner, top + rows, left + columns, EPILOGUE(sums, alpha, beta, values))
