@@ -25,7 +25,8 @@ Entry = tuple[Record, Timed]
 #: Holds a constant that the timings say little about near its last value.
 _INERTIA = 0.4
 #: Falling behind the vendor once costs as much as this much time, on a logarithmic scale, lost elsewhere.
-_BEHIND = 2.0
+_BEHIND = 3.0
+_LONG_MICROSECONDS = 40
 
 
 def estimates(entries: Sequence[Entry]) -> Callable[[], Any]:
@@ -51,7 +52,7 @@ def estimates(entries: Sequence[Entry]) -> Callable[[], Any]:
     return evaluate
 
 
-def adjust(family: str, residuals: Callable[[], Any], loss: str = "soft_l1", steps: int = 12) -> None:
+def adjust(family: str, residuals: Callable[[], Any], loss: str = "soft_l1", steps: int = 25) -> None:
     constants = cost.CONSTANTS[family]
     start = np.log(list(constants.values()))
 
@@ -67,13 +68,14 @@ def fit_family(family: str, entries: Sequence[Entry]) -> None:
     """A case's fastest algorithms count most, and their differences more than their level."""
     evaluate, measured = estimates(entries), np.array([timed.microseconds for _, timed in entries])
     best = np.array([min(timed.microseconds for timed in record.ours) for record, _ in entries])
-    weights = (best / measured) ** 2
+    weights = (best / measured) ** 2 * (1 + (best > _LONG_MICROSECONDS))
     _, cases = np.unique([id(record) for record, _ in entries], return_inverse=True)
 
     def residuals() -> Any:
         errors = np.log(evaluate() / measured)
         level = np.bincount(cases, weights * errors) / np.bincount(cases, weights)
-        return weights * (1.5 * errors - 0.5 * level[cases])
+        # The lowest estimate wins, so one that is too low does more harm than one that is too high.
+        return np.where(errors < 0, 1.4, 1) * weights * (2 * errors - level[cases])
 
     adjust(family, residuals)
     errors = np.abs(np.log(evaluate() / measured))

@@ -84,10 +84,12 @@ def chiplet_worker(block: int, workers: int, chiplets: int) -> int:
 def assignment(worker: int, schedule: Schedule) -> tuple[int, int, int, int]:
     """A worker's number of whole tiles, its number of tiles in all, and its span of the shared iterations."""
     whole = (schedule.whole_tiles - worker + schedule.workers - 1) // schedule.workers
-    begin = min(worker, schedule.sharers) * schedule.shared // schedule.sharers
-    end = min(worker + 1, schedule.sharers) * schedule.shared // schedule.sharers
-    touched = (end + schedule.depth - 1) // schedule.depth - begin // schedule.depth
-    return whole, whole + touched, begin, end
+    turns, begin, end = whole, whole * 0, whole * 0
+    if schedule.shared > 0:
+        begin = min(worker, schedule.sharers) * schedule.shared // schedule.sharers
+        end = min(worker + 1, schedule.sharers) * schedule.shared // schedule.sharers
+        turns += (end + schedule.depth - 1) // schedule.depth - begin // schedule.depth
+    return whole, turns, begin, end
 
 
 def piece(
@@ -128,11 +130,14 @@ def tile_position(index: int, down: int, across: int, group: int, panel: int) ->
     They do so `panel` columns at a time, and the last panel takes what is left over. A few neighbouring compute units
     have one port to L2, which fetches once what several ask for, so their tiles should be close to a square.
     """
-    top = index // (group * across) * group
-    within = index - top * across
-    height = min(down - top, group)
-    last = max(across // panel - 1, 0) * panel
-    left = min(within // (height * panel) * panel, last)
-    width = panel + (across - last - panel) * (left == last)
-    within -= left * height
+    top, left, within, width = index * 0, index * 0, index, across
+    # A GPU divides slowly, and the shortest products have one panel.
+    if across >= 2 * panel:
+        top = index // (group * across) * group
+        within = index - top * across
+        height = min(down - top, group)
+        last = (across // panel - 1) * panel
+        left = min(within // (height * panel) * panel, last)
+        width = panel + (across - last - panel) * (left == last)
+        within -= left * height
     return top + within // width, left + within % width

@@ -41,8 +41,8 @@ def specs_of(case):
     return specs
 
 
-def points_of(case, device, **constraints):
-    request = make_request(
+def request_of(case, **constraints):
+    return make_request(
         specs_of(case),
         linear=False,
         activation=case.activation,
@@ -50,9 +50,17 @@ def points_of(case, device, **constraints):
         has_product=True,
         has_c=True,
         promote=NumpyArrays("cpu").promote,
+        constraints=Constraints(**constraints),
     )
-    features = capabilities.features(device.arch)
-    return list(space.Space(request.problem, device, features, Constraints(**constraints)).points())
+
+
+def space_of(case, device, **constraints):
+    request = request_of(case, **constraints)
+    return space.Space(request.problem, device, capabilities.features(device.arch), request.constraints)
+
+
+def points_of(case, device, **constraints):
+    return list(space_of(case, device, **constraints).points())
 
 
 def launches_of(point, device):

@@ -23,6 +23,8 @@ from anylt.runtime.base import GPU_RUNTIMES, gpu_at
 
 #: Many kernels stop at 65,535 batches. A multiple of 16 keeps each run of them as aligned as the first.
 _MAX_BATCH = 65_520
+#: The estimate errs low so that ties go to the vendor. With our passes after it, it has no such claim.
+_WITHOUT_FAVOUR = 1.15
 
 
 @cache
@@ -48,9 +50,10 @@ class _Product:
         passes = (
             len(request.epilogue.inputs) + bool(request.epilogue.activation) + bool(self.sums_bytes)
         ) * (lowered.sums is not None)
+        product = lowered.loop.launches * 1e-6 * estimate.microseconds(lowered.gemm, vendor_rates(device))
         self.seconds = (
             cost.copy_seconds(lowered.staging.nbytes, len(lowered.staging.copies), device)
-            + lowered.loop.launches * 1e-6 * estimate.microseconds(lowered.gemm, vendor_rates(device))
+            + product * (_WITHOUT_FAVOUR if passes else 1)
             + passes * cost.copy_seconds((lowered.sums or request.out).nbytes, 1, device)
         )
 

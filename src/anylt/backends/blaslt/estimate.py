@@ -38,10 +38,12 @@ class Fit(NamedTuple):
 def family_of(gemm: Gemm) -> str:
     """A library falls back on older kernels if a 16-bit matrix is misaligned, and on slower ones if it is odd."""
     size = ITEMSIZE[REAL_OF.get(gemm.a.dtype, gemm.a.dtype)]
-    if size > 2:
-        return f"vendor_{8 * size}"
     alignment = min(gemm.a.alignment, gemm.b.alignment, gemm.d.alignment)
-    return "vendor" if alignment == FULL_ALIGNMENT else "vendor_even" if alignment > 2 else "vendor_odd"
+    if size <= 2 and alignment < FULL_ALIGNMENT:
+        family = "vendor_even" if alignment > 2 else "vendor_odd"
+    else:
+        family = f"vendor_{8 * max(size, 2)}"
+    return family + "_batched" * (gemm.batch > 1)
 
 
 def microseconds(gemm: Gemm, rates: Rates) -> float:

@@ -18,12 +18,35 @@ from anylt.device import Device
 from anylt.errors import BackendNotFound, Unsupported
 from anylt.probe import capabilities
 from anylt.problem import BatchLoop, Problem
-from anylt.request import Request
+from anylt.request import Constraints, Request
 from anylt.runtime.base import GPU_RUNTIMES, gpu_at
 
 _KERNEL_BATCH_MODES = 2
 #: Token counts whose kernels are compiled in the background once a weight has been seen.
-_LIKELY_ROWS = (8, 32, 64, 128, 8192, 256, 512, 1024, 2048)
+_LIKELY_ROWS = (
+    8,
+    32,
+    64,
+    128,
+    8192,
+    256,
+    512,
+    1024,
+    2048,
+    4096,
+    1,
+    16,
+    24,
+    48,
+    96,
+    192,
+    320,
+    384,
+    640,
+    768,
+    1536,
+    3072,
+)
 _SMALLEST_WEIGHT = 1 << 15
 
 
@@ -50,6 +73,14 @@ def _launcher(calls: list[KernelCall], workspace_bytes: int, loop: BatchLoop, de
                 call(operands + last, alpha, beta, stream)
 
     return launch if workspace_bytes or loop.lengths else launch_one
+
+
+def variants_for_any_rows(
+    problem: Problem, device: Device, features: frozenset[str], constraints: Constraints
+) -> Iterator[str]:
+    for rows in _LIKELY_ROWS:
+        _, point = next(ranked(Space(problem._replace(m=rows), device, features, constraints)))
+        yield from (launch.variant() for launch in point.launches(device, features))
 
 
 class _Options:
@@ -89,17 +120,8 @@ class _Options:
         a, b, *inputs, out = problem.operands
         if a.column == out.column == 1 and a.row in (0, problem.k) and out.row in (0, problem.n):
             dense = (a._replace(row=problem.k), b, *inputs, out._replace(row=problem.n))
-            weight = problem._replace(m=0, operands=dense)
-            COMPILER.prepare(
-                (weight, self.device, self.constraints), partial(self._variants_for, weight), self.device.arch
-            )
-
-    def _variants_for(self, weight: Problem) -> Iterator[str]:
-        for rows in _LIKELY_ROWS:
-            _, point = next(
-                ranked(Space(weight._replace(m=rows), self.device, self.features, self.constraints))
-            )
-            yield from (launch.variant() for launch in point.launches(self.device, self.features))
+            subject = problem._replace(m=0, operands=dense), self.device, self.features, self.constraints
+            COMPILER.prepare(subject, partial(variants_for_any_rows, *subject), self.device.arch)
 
     def candidates(self) -> Iterator[Candidate | Rejection]:
         assert self.best is not None
@@ -111,15 +133,9 @@ class _Options:
     def _candidate(self, seconds: float, point: Point) -> Candidate:
         names = self.staging.request.names
         packs = tuple(Copy(names[p.original.source], p.nbytes, p.reason()) for p in point.packings)
-        build = partial(self._build, point)
+        copies, build = self.staging.copies + packs, partial(self._build, point)
         return Candidate(
-            *(
-                point.algorithm(),
-                self.seconds(seconds),
-                build,
-                point.tiling.workspace_bytes,
-                self.staging.copies + packs,
-            ),
+            *(point.algorithm(), self.seconds(seconds), build, point.tiling.workspace_bytes, copies),
             in_place=True,
             pieces=partial(pieces_of, point.tiling.schedule),
         )

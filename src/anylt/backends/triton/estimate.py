@@ -10,6 +10,7 @@ from anylt.cost import CONSTANTS, Rates, overlapped
 from anylt.dtypes import ITEMSIZE
 from anylt.problem import Operand, Problem
 from anylt.schedule import Schedule
+from anylt.spec import FULL_ALIGNMENT
 
 #: By the bytes to which lines are aligned.
 _STRADDLING = {128: 0.0, 64: 0.3, 32: 0.55}
@@ -19,6 +20,8 @@ class Fit(NamedTuple):
     """A tiled kernel's constants: times, rates of bytes or elements a microsecond, and factors."""
 
     launch: float
+    #: For each block of a compute unit.
+    block: float
     #: Saved if the next launch's blocks can start beside these.
     early_start: float
     #: A step's least time, the share of the peak arithmetic that it reaches, and how that overlaps with loading.
@@ -42,16 +45,21 @@ class Fit(NamedTuple):
     padding: float
     ragged_rows: float
     ragged_columns: float
-    #: The rates at which the elements of those reach the matrix units.
+    #: The rates at which a warp fetches the elements of those, and at which they reach the matrix units.
+    fetching_rows: float
+    fetching_columns: float
     shifting_rows: float
     shifting_columns: float
+    #: What those add to each tile.
+    shifted_tile: float
     #: For each tile: a fixed time, and the rates of storing it in whole pieces, as lines, and by the element.
     tile: float
     whole_store: float
     lines_store: float
     ragged_store: float
-    #: The rate at which other warps store lines meanwhile.
+    #: The rate at which other warps store lines meanwhile, and what each line adds.
     drain: float
+    line: float
     #: The rates of an epilogue input that is a vector, and of an activation.
     vector_input: float
     activation: float
@@ -60,12 +68,17 @@ class Fit(NamedTuple):
     #: Joining a shared tile: a fixed time, and the rate at which partial sums move.
     join: float
     join_rate: float
-    #: The share of what Stream-K loads that misses L2, if the operands are larger than it.
+    #: The share of what Stream-K loads that misses L2, for an operand larger than this share of it.
     unshared: float
+    kept: float
     #: The shares of the memory's rate in reading and in writing, and how that overlaps with the rest.
     memory: float
     writing: float
     memory_sharpness: float
+    #: The power of a block's number of tiles by which that overlap improves.
+    settling: float
+    #: What reading costs besides, for the share of compute units left idle, if the next launch crowds onto those.
+    uneven: float
     #: What a misaligned result's bytes cost, relative to others.
     ragged_writing: float
     #: Packing an operand: a fixed time, and the share of the memory's rate.
@@ -122,12 +135,12 @@ class Pace(NamedTuple):
     finish: float
     exposed: float
     drain: float
+    lines_are_rows: bool
     slot: float
     #: For a byte that is read, and one that is written.
     memory: tuple[float, float]
     #: Of the launches, and for a byte of the problem's a and b.
     packing: tuple[float, float, float]
-    step_bytes: int
     l2_bytes: int
 
 
@@ -136,15 +149,20 @@ def family_of(design: Design, kind: Kind) -> str:
     return "hopper" if design.routes else "portable" if size <= 2 else f"portable_{8 * size}"
 
 
+def _raggedness(form: Form) -> float:
+    """From 0 for whole pieces to 1 for single 16-bit elements, by the instructions that pointers take."""
+    return (FULL_ALIGNMENT / form.piece_bytes - 1) / 7
+
+
 def _finish(fit: Fit, design: Design, kind: Kind, out: Form) -> float:
     routes = design.routes
     if routes and routes.out == "lines":
-        store_rate = fit.lines_store
+        storing = 1 / fit.lines_store
     else:
-        whole = routes.out == "boxes" if routes else out.is_vectorisable
-        store_rate = fit.whole_store if whole else fit.ragged_store
+        ragged = routes.out != "boxes" if routes else _raggedness(out)
+        storing = 1 / fit.whole_store + ragged / fit.ragged_store
     each = (
-        max(ITEMSIZE[out.dtype] / 2, 1) / store_rate
+        max(ITEMSIZE[out.dtype] / 2, 1) * storing
         + kind.matrix_inputs / fit.ragged_store
         + kind.vector_inputs / fit.vector_input
         + (kind.activation not in (None, "relu")) / fit.activation
@@ -158,34 +176,39 @@ def pace_of(design: Design, kind: Kind, rates: Rates) -> Pace:
     size, elements, byte = ITEMSIZE[a.dtype], tile.m * tile.n, 1e6 / rates.memory
     arithmetic = 1e-6 * rates.arithmetic(a.dtype) * fit.efficiency / (1 + fit.feeding / math.sqrt(elements))
     multiplying = 2 * elements * tile.k / arithmetic * (1 if b.by_rows else fit.crossed)
-    loads, straddling = [], []
+    loads, straddling, fetching = [], [], 0.0
     packed = design.pack[::-1] if design.transposed else design.pack
     for form, side, along_k, is_packed in zip(
         (a, b), tile[:2], (a.by_rows, not b.by_rows), packed, strict=True
     ):
-        ragged = not (form.is_vectorisable if design.kernel == "portable" else form.is_mappable)
-        weight, shifting = (
-            (fit.ragged_rows, fit.shifting_rows) if along_k else (fit.ragged_columns, fit.shifting_columns)
+        ragged = _raggedness(form) if design.kernel == "portable" else not form.is_mappable
+        weight, fetched, shifted = (
+            (fit.ragged_rows, fit.fetching_rows, fit.shifting_rows)
+            if along_k
+            else (fit.ragged_columns, fit.fetching_columns, fit.shifting_columns)
         )
-        loads.append(side * tile.k * size * (weight if ragged else 1))
+        loads.append(side * tile.k * size * (1 + (weight - 1) * ragged))
         straddling.append(fit.straddling * (not (is_packed or ragged)))
-        multiplying += side * tile.k * ragged / shifting
+        multiplying += side * tile.k * ragged / shifted
+        fetching += side * tile.k * ragged / (fetched * (4 if routes else tile.warps))
+    drain = elements / fit.drain + (tile.m if out.by_rows else tile.n) * fit.line
     packing = 2 * byte / fit.pack_memory
     return Pace(
         fit,
         tile,
         design.transposed,
         rates.units,
-        math.hypot(fit.step, fit.latency / (routes.stages if routes else 2)),
-        multiplying,
+        math.hypot(fit.step + fetching * (not routes), fit.latency / (routes.stages if routes else 2)),
+        # Hopper's loading warps work beside the others; elsewhere the same warps do both.
+        max(multiplying, fetching) if routes else multiplying,
         (loads[0], loads[1], straddling[0], straddling[1]),
-        _finish(fit, design, kind, out),
+        _finish(fit, design, kind, out) + fit.shifted_tile * bool(fetching),
         fit.exposed if tile.teams > 1 else 1,
-        elements / fit.drain * (routes is not None and routes.out == "lines"),
+        drain * (routes is not None and routes.out == "lines"),
+        out.by_rows != design.transposed,
         elements * ITEMSIZE[kind.sum_dtype] * tile.teams / fit.join_rate,
         (byte / fit.memory, byte / fit.writing * (1 if out.is_vectorisable else fit.ragged_writing)),
         (fit.launch + sum(design.pack) * fit.pack_launch, packing * design.pack[0], packing * design.pack[1]),
-        (tile.m + tile.n) * tile.k * size,
         kind.device.l2_bytes or 1,
     )
 
@@ -197,10 +220,11 @@ def floor(pace: Pace, sizes: Sizes) -> float:
     launches, pack_a, pack_b = pace.packing
     if transposed:
         m, n = n, m
-    working = batch * -(-m // tile.m) * -(-n // tile.n) * -(-k // tile.k) * multiplying / units
+    waves = batch * -(-m // tile.m) * -(-n // tile.n) / units
+    working = waves * -(-k // tile.k) * multiplying
     moving = (a_bytes + b_bytes) * pace.memory[0] + out_bytes * pace.memory[1]
-    fixed = launches - fit.early_start + pack_a * a_bytes + pack_b * b_bytes + pace.finish + pace.drain
-    return fixed + overlapped(working, moving, fit.memory_sharpness)
+    fixed = launches - fit.early_start + pack_a * a_bytes + pack_b * b_bytes + pace.finish
+    return fixed + overlapped(working, moving, fit.memory_sharpness * (1 + waves) ** fit.settling)
 
 
 def _step(pace: Pace, sizes: Sizes, schedule: Schedule, together: int, in_step: bool) -> float:
@@ -223,15 +247,31 @@ def _step(pace: Pace, sizes: Sizes, schedule: Schedule, together: int, in_step: 
     return overlapped(together * overlapped(multiplying, loading, fit.sharpness), least, 3)
 
 
+def _share_of_lines(pace: Pace, sizes: Sizes) -> float:
+    lines = sizes.m if pace.lines_are_rows else sizes.n
+    return lines / (lines + -lines % pace.tile[pace.lines_are_rows == pace.transposed])
+
+
+def _unshared_bytes(pace: Pace, sizes: Sizes) -> float:
+    """Under Stream-K, workers are at different places along K, so each tile reads anew what L2 cannot keep whole."""
+    fit, (rows, columns) = pace.fit, pace.tile[1::-1] if pace.transposed else pace.tile[:2]
+    readings = ((sizes.a_bytes, -(-sizes.n // columns)), (sizes.b_bytes, -(-sizes.m // rows)))
+    kept = fit.kept * pace.l2_bytes
+    return fit.unshared * sum(
+        nbytes * (times - 1) * nbytes**2 / (nbytes**2 + kept**2) for nbytes, times in readings
+    )
+
+
 def microseconds(pace: Pace, sizes: Sizes, schedule: Schedule, atomic: bool) -> float:
     fit, units, (workers, steps, whole_tiles, shared, sharers) = pace.fit, pace.units, schedule
     a_bytes, b_bytes, out_bytes = sizes[4:7]
     together = -(-workers // units)
     finish = fit.tile + together * pace.finish
-    working, tail, read = 0.0, finish + pace.drain, float(a_bytes + b_bytes)
+    drain = pace.drain and pace.drain * _share_of_lines(pace, sizes)
+    working, tail, read = 0.0, finish + drain, float(a_bytes + b_bytes)
     if turns := -(-whole_tiles // workers):
         products = steps * _step(pace, sizes, schedule, together, True)
-        between = finish * pace.exposed + max(pace.drain - products, 0)
+        between = finish * pace.exposed + max(drain - products, 0)
         working = turns * products + (turns - (not shared)) * between
     if shared:
         share, pieces = -(-shared // sharers), 1 + bool(sharers % (shared // steps))
@@ -239,11 +279,13 @@ def microseconds(pace: Pace, sizes: Sizes, schedule: Schedule, atomic: bool) -> 
         working += share * _step(pace, sizes, schedule, together, pieces == 1 and not turns)
         tail += pieces * fit.join + together * slots * pace.slot + atomic * fit.pack_launch
         if pieces > 1:
-            # Workers are at different places along K, so what one loads has left L2 before another needs it.
-            read += max(shared * pace.step_bytes - read, 0) * fit.unshared * read / (read + pace.l2_bytes)
+            read += shared / (shared + whole_tiles * steps) * _unshared_bytes(pace, sizes)
 
     moving = read * pace.memory[0] + out_bytes * pace.memory[1]
     launches, pack_a, pack_b = pace.packing
+    sharpness = fit.memory_sharpness * (1 + (whole_tiles + shared / steps) / units) ** fit.settling
     has_room_beside = 2 * workers <= units * pace.tile.resident
+    if workers < units and not has_room_beside:
+        moving *= 1 + fit.uneven * (1 - workers / units)
     fixed = launches - fit.early_start * has_room_beside + pack_a * a_bytes + pack_b * b_bytes
-    return fixed + overlapped(working, moving, fit.memory_sharpness) + tail
+    return fixed + together * fit.block + overlapped(working, moving, sharpness) + tail

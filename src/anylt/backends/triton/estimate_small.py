@@ -9,7 +9,7 @@ from anylt.cost import CONSTANTS, Rates, overlapped
 from anylt.dtypes import COMPLEXES, ITEMSIZE
 from anylt.problem import Operand
 
-_LINE_BYTES, _WARP = 128, 32
+_LINE_BYTES, _SECTOR_BYTES, _WARP = 128, 32, 32
 
 
 class Fit(NamedTuple):
@@ -23,6 +23,8 @@ class Fit(NamedTuple):
     block: float
     #: What a visit costs besides if it stores.
     storing: float
+    #: What writing costs besides if each store fills only part of a sector.
+    scattering: float
     #: The bytes of a block's matrices at which they no longer stay in L1 between visits.
     footprint: float
     #: What the memory gives, of its achievable rate, and how that overlaps with the rest.
@@ -59,6 +61,14 @@ def microseconds(point: Point, rates: Rates) -> float:
     nbytes, blocks = sum(map(problem.bytes_of, range(len(problem.operands)))), small.blocks(problem, share)
     cycles = small.THREADS / _WARP * math.hypot(visits * fit.line, instructions * fit.instruction) + fit.block
     working = math.ceil(blocks / rates.units) * cycles * 1e6 / rates.clock
-    moving = 1e6 * nbytes / rates.memory / fit.memory * (1 + (nbytes / blocks / fit.footprint) ** 2)
+    filled = across * share.width * out.itemsize * (down if share.vectors == 1 else 1)
+    scattered = max(1 - filled / _SECTOR_BYTES, 0) * (share.rows * share.vectors > 1)
+    moving = (
+        1e6
+        * (nbytes + problem.bytes_of(len(problem.operands) - 1) * scattered * fit.scattering)
+        / rates.memory
+        / fit.memory
+        * (1 + (nbytes / blocks / fit.footprint) ** 2)
+    )
     shortest = fit.launch + (a_loads + b_loads) * fit.load_latency + instructions * fit.latency
     return shortest + overlapped(working, moving, fit.sharpness)

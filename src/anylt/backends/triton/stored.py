@@ -23,8 +23,8 @@ class Form(NamedTuple):
     dtype: str
     by_rows: bool
     has_contiguous_lines: bool = True
-    #: Its lines are made of whole, aligned 16-byte pieces.
-    is_vectorisable: bool = True
+    #: The size of the whole, aligned pieces that its lines are made of.
+    piece_bytes: int = FULL_ALIGNMENT
     #: A tensor map can describe it.
     is_mappable: bool = True
     #: Its lines are misaligned, but the Hopper kernel can load them as they are.
@@ -39,14 +39,15 @@ class Form(NamedTuple):
             by_rows = row == 0 or 0 < abs(column) <= abs(row)
         lines, length, pitch, step = (rows, columns, row, column) if by_rows else (columns, rows, column, row)
         contiguous = step == 1 or length == 1
-        aligned = contiguous and operand.line_alignment(pitch) == FULL_ALIGNMENT
+        alignment = operand.line_alignment(pitch) if contiguous else min(size, FULL_ALIGNMENT // 2)
+        aligned = alignment == FULL_ALIGNMENT
         strides = (pitch, *operand.batch)
         forwards = min(strides) >= 0 and (pitch >= length or lines == 1)
         return cls(
             operand.dtype,
             by_rows,
             contiguous,
-            aligned and length * size % FULL_ALIGNMENT == 0,
+            alignment_of(alignment, length * size),
             aligned and forwards and max(strides) * size < 2**40,
             not aligned
             and contiguous
@@ -54,6 +55,10 @@ class Form(NamedTuple):
             and pitch < _MAX_SHIFTED_PITCH
             and _span(operand, batch, rows, columns) < _MAX_SHIFTED_SPAN,
         )
+
+    @property
+    def is_vectorisable(self) -> bool:
+        return self.piece_bytes == FULL_ALIGNMENT
 
     def transposed(self) -> "Form":
         return Form(self.dtype, not self.by_rows, *self[2:])

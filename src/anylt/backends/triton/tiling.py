@@ -52,8 +52,8 @@ class Tile(NamedTuple):
 
     @property
     def panel(self) -> int:
-        """How many columns of tiles are taken together: see `tile_position`."""
-        return 4 if self.m > 2 * self.n else 2
+        """How many columns of tiles are taken together: see `tile_position`. The widest need no such help."""
+        return 1 if self.n > 128 else 4 if self.m > 2 * self.n else 2
 
     def __str__(self) -> str:
         return f"{self.m}x{self.n}x{self.k}" + f"_{self.teams}teams" * (self.teams > 1)
