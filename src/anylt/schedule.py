@@ -130,14 +130,11 @@ def tile_position(index: int, down: int, across: int, group: int, panel: int) ->
     They do so `panel` columns at a time, and the last panel takes what is left over. A few neighbouring compute units
     have one port to L2, which fetches once what several ask for, so their tiles should be close to a square.
     """
-    top, left, within, width = index * 0, index * 0, index, across
-    # A GPU divides slowly, and the shortest products have one panel.
-    if across >= 2 * panel:
-        top = index // (group * across) * group
-        within = index - top * across
-        height = min(down - top, group)
-        last = (across // panel - 1) * panel
-        left = min(within // (height * panel) * panel, last)
-        width = panel + (across - last - panel) * (left == last)
-        within -= left * height
+    top = index // (group * across) * group
+    within = index - top * across
+    height = min(down - top, group)
+    last = max(across // panel - 1, 0) * panel
+    left = min(within // (height * panel) * panel, last)
+    width = panel + (across - last - panel) * (left == last)
+    within -= left * height
     return top + within // width, left + within % width

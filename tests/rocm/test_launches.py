@@ -48,7 +48,9 @@ def _launch_our_kernels(arch, dtype):
     )
     plan = lt.plan(a, b, c=c, alpha=0.5, beta=-3, backend="triton")
     # With a pack before it where the dtype has one.
-    sharing = [algorithm for algorithm in plan.algorithms() if dict(algorithm.knobs)["shared_tiles"]]
+    sharing = [
+        algorithm for algorithm in plan.algorithms() if dict(algorithm.knobs)["schedule"] != "data_parallel"
+    ]
     plan = plan.with_algorithm(min(sharing, key=lambda algorithm: dict(algorithm.knobs)["packed"] == "none"))
     assert [launch.kernel for launch in planned[-1]] == ["pack"] * (dtype == "float16") + ["portable"]
     thread = threading.Thread(target=plan, args=(a, b), kwargs={"c": c, "out": out})

@@ -143,6 +143,11 @@ class Pace(NamedTuple):
     packing: tuple[float, float, float]
     l2_bytes: int
 
+    @property
+    def least_join(self) -> float:
+        """What sharing tiles adds to `floor`."""
+        return self.fit.join + 2 * self.slot
+
 
 def family_of(design: Design, kind: Kind) -> str:
     size = ITEMSIZE[kind.forms[0].dtype]
@@ -216,14 +221,16 @@ def pace_of(design: Design, kind: Kind, rates: Rates) -> Pace:
 def floor(pace: Pace, sizes: Sizes) -> float:
     """A quick lower bound on `microseconds`."""
     batch, m, n, k, a_bytes, b_bytes, out_bytes, _, _ = sizes
-    fit, tile, transposed, units, _, multiplying = pace[:6]
+    fit, tile, transposed, units, least, multiplying = pace[:6]
     launches, pack_a, pack_b = pace.packing
     if transposed:
         m, n = n, m
     waves = batch * -(-m // tile.m) * -(-n // tile.n) / units
-    working = waves * -(-k // tile.k) * multiplying
+    working = waves * -(-k // tile.k) * max(multiplying, least / tile.resident)
     moving = (a_bytes + b_bytes) * pace.memory[0] + out_bytes * pace.memory[1]
-    fixed = launches - fit.early_start + pack_a * a_bytes + pack_b * b_bytes + pace.finish
+    fixed = (
+        launches - fit.early_start + fit.block + fit.tile + pace.finish + pack_a * a_bytes + pack_b * b_bytes
+    )
     return fixed + overlapped(working, moving, fit.memory_sharpness * (1 + waves) ** fit.settling)
 
 

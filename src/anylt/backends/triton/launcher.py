@@ -32,6 +32,19 @@ def _load(gpu: Gpu, binary: Binary, shared_bytes: int) -> int:
     return gpu.load(binary.code, binary.name, shared_bytes)
 
 
+class _Recent(dict[int, bytes]):
+    """Encoded tensor maps by address. An `lru_cache` takes longer to make than to use."""
+
+    def __init__(self, encode: Callable[[int], bytes], most: int) -> None:
+        self._encode, self._most = encode, most
+
+    def __missing__(self, address: int) -> bytes:
+        if len(self) >= self._most:
+            self.clear()
+        encoded = self[address] = self._encode(address)
+        return encoded
+
+
 class _Layout(NamedTuple):
     """Where each kernel parameter lies in a block: those that change from call to call first, then the fixed."""
 
@@ -80,7 +93,7 @@ def kernel_call(gpu: Gpu, launch: Launch, binary: Binary, overlaps_previous: boo
     grid = Grid(launch.blocks, binary.threads, shared_bytes, overlaps_previous)
     function = _load(gpu, binary, grid.shared_bytes)
     layout = _layouts.get(variant) or _layouts.setdefault(variant, _layout_of(leaves))
-    maps: list[tuple[Callable[[int], bytes], Address]] = []
+    maps: list[tuple[_Recent, Address]] = []
     pointers: list[Address] = []
     scalars: list[Scalar] = []
     integers: list[int] = []
@@ -89,7 +102,7 @@ def kernel_call(gpu: Gpu, launch: Launch, binary: Binary, overlaps_previous: boo
             integers.append(leaf.value)
         elif isinstance(leaf, TensorMap):
             encode = gpu.tensor_map_encoder(leaf.layout(*binary.tensor_maps[len(maps)]))
-            maps.append((functools.lru_cache(_CACHED_BLOCKS * 4)(encode), leaf.address))
+            maps.append((_Recent(encode, _CACHED_BLOCKS * 4), leaf.address))
             integers += leaf.shape + leaf.strides
         elif isinstance(leaf, Address):
             pointers.append(leaf)
@@ -99,7 +112,7 @@ def kernel_call(gpu: Gpu, launch: Launch, binary: Binary, overlaps_previous: boo
 
     def pack_changing(addresses: tuple[int, ...], *values: Any) -> bytes:
         return layout.changing.pack(
-            *[encode(addresses[at.source] + at.offset & -16) for encode, at in maps],
+            *[encoded[addresses[at.source] + at.offset & -16] for encoded, at in maps],
             *[addresses[at.source] + at.offset for at in pointers],
             *[scalar.of(values) for scalar in scalars],
         )

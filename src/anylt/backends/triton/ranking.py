@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +10,7 @@ from anylt.backends.triton import estimate, estimate_small
 from anylt.backends.triton.designs import Design, Kind, designs_for
 from anylt.backends.triton.space import Point, Space
 from anylt.cost import Rates
+from anylt.schedule import Schedule
 
 
 @lru_cache(1024)
@@ -19,24 +20,31 @@ def _paces(kind: Kind) -> tuple[Rates, list[tuple[Design, estimate.Pace]]]:
 
 
 def ranked(space: Space) -> Iterator[tuple[float, Point]]:
-    """With their seconds. A design's schedules are weighed only once its lower bound is the least figure left."""
+    """With their seconds. Schedules are weighed only once a lower bound on them is the least figure left."""
     rates, paces = _paces(space.kind)
     sizes, arrivals = estimate.Sizes.of(space.problem), itertools.count()
     heap: list[tuple[Any, ...]] = [
         (estimate.floor(pace, sizes), next(arrivals), x, pace) for x, pace in paces
     ]
-    heap += (
-        (estimate_small.microseconds(point, rates), next(arrivals), point) for point in space.small_points()
-    )
+    heap += ((estimate_small.microseconds(x, rates), next(arrivals), x) for x in space.small_points())
     heapq.heapify(heap)
+
+    def weigh(design: Design, pace: estimate.Pace, schedules: Iterable[tuple[Schedule, bool]]) -> None:
+        for how in schedules:
+            heapq.heappush(heap, (estimate.microseconds(pace, sizes, *how), next(arrivals), design, *how))
+
     while heap:
         microseconds, _, *entry = heapq.heappop(heap)
         match entry:
             case [point]:
                 yield microseconds * 1e-6, point
             case [design, pace]:
-                for how in space.schedules(design):
-                    microseconds = estimate.microseconds(pace, sizes, *how)
-                    heapq.heappush(heap, (microseconds, next(arrivals), design, *how))
+                schedules = space.schedules(design)
+                weigh(design, pace, [next(schedules)])
+                heapq.heappush(
+                    heap, (microseconds + pace.least_join, next(arrivals), design, pace, schedules)
+                )
+            case [design, estimate.Pace() as pace, schedules]:
+                weigh(design, pace, schedules)
             case _:
                 yield from ((microseconds * 1e-6, point) for point in space.points_of(*entry))
