@@ -25,7 +25,7 @@ Entry = tuple[Record, Timed]
 #: Holds a constant that the timings say little about near its last value.
 _INERTIA = 0.4
 #: Falling behind the vendor once costs as much as this much time, on a logarithmic scale, lost elsewhere.
-_BEHIND = 3.0
+_BEHIND = 5.0
 _LONG_MICROSECONDS = 40
 
 

@@ -183,8 +183,9 @@ def _run_every_algorithm():
     assert workspaces and len({repr(launches) for launches in seen.values()}) == len(seen) > 1
     # Under a limit the heuristic lists fewer, in other places.
     limited = lt.plan(a, b, backend="hipblaslt", workspace_limit=plan.workspace_bytes - 1)
-    assert limited.algorithm in seen and limited.algorithm != plan.algorithm
-    for algorithm in seen.keys() & limited.algorithms():
+    in_both = seen.keys() & limited.algorithms()
+    assert len(in_both) > 1 and plan.algorithm not in in_both
+    for algorithm in in_both:
         assert (
             launches_of(limited.with_algorithm(json.loads(json.dumps(algorithm.to_json()))))
             == seen[algorithm]

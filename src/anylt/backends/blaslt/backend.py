@@ -1,5 +1,6 @@
 """Offers a vendor's Lt library to the planner."""
 
+from collections.abc import Iterator
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -66,12 +67,10 @@ class _Product:
             count: Matmul(handles, gemm._replace(batch=count)) for count in dict.fromkeys(counts) if count
         }
 
-    def candidates(self) -> list[Candidate]:
-        solutions = next(iter(self._matmuls.values())).solutions(self.workspace_limit)
-        if not solutions:
-            raise Unsupported("its heuristic has no algorithm for this problem")
-        return [
-            Candidate(
+    def candidates(self) -> Iterator[Candidate]:
+        solution = None
+        for solution in next(iter(self._matmuls.values())).solutions(self.workspace_limit):
+            yield Candidate(
                 Algorithm(self.vendor.name, "matmul", solution.knobs),
                 self.seconds,
                 partial(self._build, solution),
@@ -80,8 +79,8 @@ class _Product:
                 in_place=self.lowered.sums is None and self.lowered.addend is not None,
                 may_decline=self.vendor.handle_bytes > 0,
             )
-            for solution in solutions
-        ]
+        if solution is None:
+            raise Unsupported("its heuristic has no algorithm for this problem")
 
     def _build(self, solution: Solution) -> Launcher:
         lowered = self.lowered

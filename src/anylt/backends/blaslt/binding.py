@@ -4,7 +4,7 @@ import ctypes
 import functools
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from ctypes import byref, c_int, c_int64, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
@@ -71,23 +71,32 @@ class Matmul:
             preference.set(*setting)
         return preference
 
-    def solutions(self, workspace_limit: int) -> list[Solution]:
-        """What the library's heuristic proposes and the contract allows, best first."""
+    def solutions(self, workspace_limit: int) -> Iterator[Solution]:
+        """What the library's heuristic proposes and the contract allows, best first. Most plans take only one."""
+        first_limit = self._lt.vendor.bias_workspace_bytes if "bias" in self._gemm.fused else workspace_limit
+        seen = set()
+        for limit, count in ((min(first_limit, workspace_limit), 1), (workspace_limit, _HEURISTIC_RESULTS)):
+            for solution in self._proposals(limit, count):
+                if solution.knobs not in seen:
+                    seen.add(solution.knobs)
+                    yield solution
+
+    def _proposals(self, workspace_limit: int, most: int) -> list[Solution]:
         lt, vendor, handle = self._lt, self._lt.vendor, self._handles.for_queries()
         descriptors = (self._description, *self._layouts, self._preference(workspace_limit))
         size, count = vendor.heuristic_result_bytes, c_int()
-        results = ctypes.create_string_buffer(size * _HEURISTIC_RESULTS)
-        found: dict[Knobs, Solution] = {}
+        results = ctypes.create_string_buffer(size * most)
+        found = []
         with self._handles.gpu.setting_up(), self._lock:
             pointers = (descriptor.pointer for descriptor in descriptors)
-            lt.call("MatmulAlgoGetHeuristic", handle, *pointers, _HEURISTIC_RESULTS, results, byref(count))
+            lt.call("MatmulAlgoGetHeuristic", handle, *pointers, most, results, byref(count))
             for index in range(count.value):
                 algorithm, workspace, status = struct.unpack_from(
                     f"{vendor.algorithm_bytes}sQi", results, index * size
                 )
                 if status == 0 and (knobs := knobs_of(lt, handle, algorithm)) is not None:
-                    found.setdefault(knobs, Solution(algorithm, knobs, workspace))
-        return list(found.values())
+                    found.append(Solution(algorithm, knobs, workspace))
+        return found
 
     def launcher(self, solution: Solution, places: Places) -> Launcher:
         gpu, workspace_bytes = self._handles.gpu, solution.workspace_bytes

@@ -27,6 +27,9 @@ class Vendor(NamedTuple):
     algorithm_bytes: int
     heuristic_result_bytes: int
     workspace_bytes: int
+    #: What PyTorch offers for a product with a bias. The heuristic's first choice changes with the offer, as often for
+    #: the worse as for the better, so ours starts from the same one.
+    bias_workspace_bytes: int
     #: It can end the process on a GPU that it does not support, so only a "yes" lets it load.
     fragile: bool
     #: The GPU memory that a handle takes, if kernels keep their flags there; else 0, and streams share one.
@@ -81,6 +84,7 @@ CUBLASLT = Vendor(
     algorithm_bytes=64,
     heuristic_result_bytes=96,
     workspace_bytes=32 << 20,
+    bias_workspace_bytes=1 << 20,
     fragile=False,
     handle_bytes=0,
 )
@@ -101,6 +105,7 @@ HIPBLASLT = Vendor(
     algorithm_bytes=24,
     heuristic_result_bytes=56,
     workspace_bytes=64 << 20,
+    bias_workspace_bytes=64 << 20,
     fragile=True,
     handle_bytes=32 << 20,
 )

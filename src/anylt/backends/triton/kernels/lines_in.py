@@ -52,9 +52,11 @@ def fetch_rows(
     corner = at[0] - (a.pointer.to(gl.int64) & -16)
     first, row = (corner >> 4).to(gl.int32), gl.maximum(a.row.to(gl.int32), 1)
     for strand in gl.static_range(8):
-        start = (corner.to(gl.int32) & 15) + 2 * strand * row
+        # A box with no row in it is very slow, so a strand that has none repeats the last row.
+        top = gl.minimum(strand, at[2] - 1)
+        start = (corner.to(gl.int32) & 15) + 2 * top * row
         pieces = ((start & 15) + 15 + 2 * gl.minimum(at[3] - column, LENGTH)) >> 4
-        rows = (gl.minimum(at[2], ROWS) + 7 - strand) >> 3
+        rows = (gl.minimum(at[2], ROWS) + 7 - top) >> 3
         line, skipped = lines - rows, LENGTH // 8 + 1 - pieces
         piece = _MARGIN + first + (start >> 4) - line * row + (column >> 3) - skipped
         destination = buffer + strand * lines * pitch(LENGTH)
