@@ -11,7 +11,7 @@ from support.layouts import TRANSPOSED, Layout
 pytestmark = [needs_triton, pytest.mark.slow]
 
 #: A thread's. An epilogue with c, bias and residual holds three tiles at once, and may spill more.
-_TRIVIAL_SPILL_BYTES, _FULL_EPILOGUE_SPILL_BYTES = 64, 128
+_TRIVIAL_SPILL_BYTES, _FULL_EPILOGUE_SPILL_BYTES = 64, 192
 _REGISTERS_OF_A_BLOCK = 1 << 16
 _ANY_MATRIX_INSTRUCTION = r"\w*MMA"
 

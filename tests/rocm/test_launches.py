@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import anylt as lt
-from anylt.backends.triton import backend
+from anylt.backends.triton import backend, self_test
 from anylt.backends.triton.arguments import Address, Integer
 from anylt.device import Location
 from anylt.files import locating
@@ -37,7 +37,7 @@ def _expected_arguments(launch, addresses, scalars):
 
 def _launch_our_kernels(arch, dtype):
     machine, planned, workspace = Machine(), [], np.empty(1 << 22, np.uint8)
-    architectures.PROVEN = (arch,)
+    self_test.require = lambda *arguments: None
     machine.ordinal, machine.stream = 1, 0x7F00_0000_1000
     machine.library.temporary = lambda *arguments: workspace
     load_kernels = backend.load_kernels

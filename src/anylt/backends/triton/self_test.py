@@ -1,4 +1,4 @@
-"""On an architecture that this project has never run on, a kernel family is tried before it serves anyone.
+"""On an architecture, or with a Triton, that this project has never run, a kernel family is tried before it serves.
 
 The trial runs in a subprocess, where a fault or a hang costs the family and not the caller.
 """
@@ -14,10 +14,12 @@ from anylt.device import Device
 from anylt.errors import Unsupported
 from anylt.files import elf, locating
 from anylt.probe import architectures
+from anylt.probe.capabilities import compiler_version
 from anylt.probe.isolation import run_isolated
 from anylt.runtime.base import GPU_RUNTIMES, gpu_at
 
 TIME_LIMIT_SECONDS = 120
+PROVEN_COMPILERS = ("3.6.0", "3.9.0")
 _TRIAL = os.path.join(os.path.dirname(__file__), "trial.py")
 _KERNEL_DRIVER_VERSIONS = ("/sys/module/amdgpu/version", "/sys/module/nvidia/version")
 
@@ -36,7 +38,8 @@ os.register_at_fork(after_in_child=_locks.clear)
 
 def require(point: Point, device: Device) -> None:
     """Raises Unsupported, with the reason, unless every kernel of `point` may serve on `device`."""
-    if device.arch in architectures.PROVEN or device.location.runtime not in GPU_RUNTIMES:
+    proven = device.arch in architectures.PROVEN and compiler_version() in PROVEN_COMPILERS
+    if proven or device.location.runtime not in GPU_RUNTIMES:
         return
     problem = point.tiling.problem
     for kernel in [point.kernel] + ["pack"] * bool(point.packings):

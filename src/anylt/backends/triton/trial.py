@@ -100,6 +100,12 @@ class _Trial:
         assert len(points) == 2, "the trial's problem must have both kinds of schedule"
         return self._mistakes_of(points, request)
 
+    def hopper(self) -> str:
+        """Also with a and out as lines, whose PTX relies on how the compiler names parameters and lays out memory."""
+        request = self._request(_M, _N - 1, _K)
+        request = request.with_specs({0: replace(request.specs[0], alignment=2)})
+        return self.product() or self._mistakes_of(self._own_points(request)[-1:], request)
+
     def small(self) -> str:
         """With the least and the most that a thread can take of a matrix."""
         request = self._request(*_SMALL_SIZES, batch=(_SMALL_MATRICES,))
@@ -127,7 +133,9 @@ class _Trial:
 
 def failure_of(family: Family, gpu: Gpu, device: Device) -> str:
     trial = _Trial(family, gpu, device)
-    return {"pack": trial.pack, "small": trial.small}.get(family.kernel, trial.product)()
+    return {"pack": trial.pack, "small": trial.small, "hopper": trial.hopper}.get(
+        family.kernel, trial.product
+    )()
 
 
 def main(report: Callable[[Any], None], driver: str, where: Any, arch: str, family: Any) -> None:

@@ -80,9 +80,11 @@ def finish(phase: tensor) -> None:
 @gluon.jit
 def _await_tile(phase: tensor) -> tuple[tensor, ...]:
     own_memory.wait(TILE_READY, phase)
-    text: constexpr = "ld.shared.b64 $0, [$3]; ld.shared.v2.b32 {$1, $2}, [$3+8];"
-    types: constexpr = (gl.int64, gl.int32, gl.int32)
-    return gl.inline_asm_elementwise(text, "=l,=r,=r,r", [own_memory.word(MESSAGE)], types, False, 1)  # type: ignore[no-any-return]
+    message = own_memory.word(MESSAGE)
+    corner = gl.inline_asm_elementwise("ld.shared.b64 $0, [$1];", "=l,r", [message], gl.int64, False, 1)
+    lines = gl.inline_asm_elementwise("ld.shared.b32 $0, [$1+8];", "=r,r", [message], gl.int32, False, 1)
+    elements = gl.inline_asm_elementwise("ld.shared.b32 $0, [$1+12];", "=r,r", [message], gl.int32, False, 1)
+    return corner, lines, elements
 
 
 @gluon.jit
