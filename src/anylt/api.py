@@ -26,7 +26,7 @@ def matmul(
     """activation(alpha * a@b + beta * c + bias), with the shapes and broadcasting of `numpy.matmul`.
 
     The result is an array of the same library, on the same device, ordered on the caller's current stream.
-    Options: out_dtype, backend, device, workspace_limit, precision.
+    Options: out_dtype, backend, device, workspace_limit, precision, batch_invariant, compute_units, atomic.
     """
     return call(False, a, b, c, bias, None, out, alpha, beta, activation, options)
 
