@@ -1,7 +1,6 @@
 """The disk cache. Corrupt, stale, full or read-only, it costs time and never a result."""
 
 import contextlib
-import hashlib
 import os
 import stat
 import sys
@@ -42,12 +41,19 @@ def root() -> str:
     return platformdirs.user_cache_dir("anylt")
 
 
+def _digest(data: bytes) -> bytes:
+    # It loads OpenSSL, which `import anylt` and a call on the CPU have no need of.
+    import hashlib
+
+    return hashlib.sha256(data).digest()
+
+
 def _path(section: str, key: str) -> str:
-    return os.path.join(root(), section, hashlib.sha256(key.encode()).hexdigest()[:_NAME_LENGTH])
+    return os.path.join(root(), section, _digest(key.encode()).hex()[:_NAME_LENGTH])
 
 
 def _header(key: str, payload: bytes) -> bytes:
-    return _MARK + hashlib.sha256(key.encode() + payload).digest()
+    return _MARK + _digest(key.encode() + payload)
 
 
 def load(section: str, key: str) -> bytes | None:

@@ -15,9 +15,6 @@ with open(CONSTANTS_PATH, "rb") as _file:
     #: For each kernel family and for the vendors' libraries; their `estimate.py` says what each means.
     CONSTANTS: dict[str, dict[str, float]] = json.load(_file)
 
-#: The estimate of a candidate that serves only when no other can.
-LAST_RESORT = float("inf")
-
 _PASS_LAUNCH_SECONDS = 2e-6
 #: Of the memory's peak, what a long read gets.
 _ACHIEVABLE_BANDWIDTH = 0.92

@@ -13,6 +13,9 @@ from anylt.schedule import Schedule, assignment, piece
 
 Knob = int | str | bool
 
+#: The estimate of a candidate that serves only when no other can.
+LAST_RESORT = float("inf")
+
 #: Queues the work on the caller's stream: (library, arrays, their addresses, alpha, beta), with arrays in the
 #: request's order. On the host the addresses may be left out.
 Launcher = Callable[[Library, tuple[Any, ...], tuple[int, ...], Any, Any], None]

@@ -5,8 +5,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from anylt import backends
-from anylt.backends.base import Candidate, Launcher, NotCompiled, Offer, Rejection
-from anylt.cost import LAST_RESORT
+from anylt.backends.base import LAST_RESORT, Candidate, Launcher, NotCompiled, Offer, Rejection
 from anylt.device import Device
 from anylt.errors import BackendNotFound, Unsupported
 from anylt.request import Request

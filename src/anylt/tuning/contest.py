@@ -7,8 +7,7 @@ from concurrent import futures
 from typing import Any
 
 from anylt import timing
-from anylt.backends.base import Algorithm, Candidate, Launcher
-from anylt.cost import LAST_RESORT
+from anylt.backends.base import LAST_RESORT, Algorithm, Candidate, Launcher
 from anylt.errors import Error
 from anylt.planning.selection import Choice, Selection
 from anylt.tuning.results import Trial, Tuning

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from anylt import cost, dtypes
+from anylt import dtypes
 from anylt.arrays.base import Library
-from anylt.backends.base import Algorithm, Backend, Candidate, Copy, Offer
+from anylt.backends.base import LAST_RESORT, Algorithm, Backend, Candidate, Copy, Offer
 from anylt.backends.native import integers
 from anylt.backends.native.panels import Panel, cut_to_fit
 from anylt.backends.staging import finish
@@ -142,7 +142,7 @@ class Native(Backend):
         launcher = _Launcher(request, device.location)
         candidate = Candidate(
             Algorithm(self.name, "matmul"),
-            cost.LAST_RESORT,
+            LAST_RESORT,
             lambda: launcher,
             copies=launcher.copies(),
             in_place=True,
