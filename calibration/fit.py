@@ -18,6 +18,7 @@ from anylt.backends.blaslt.gemm import Gemm
 from anylt.backends.blaslt.lowering import lower
 from anylt.backends.blaslt.vendors import VENDORS
 from anylt.backends.triton import estimate, estimate_small
+from anylt.bench.results import is_behind
 from calibration import timings
 from calibration.timings import Record, Timed
 
@@ -127,8 +128,8 @@ def fit_vendor(family: str, entries: Sequence[tuple[Record, Gemm]]) -> None:
     for doubt in (0.04, 0.015):
         adjust(family, partial(losses, doubt), "linear", 60)
     chosen = np.where(ours_estimated < estimated(), ours, library)
-    gain, late = np.exp(np.log(library / chosen).mean()), chosen > np.maximum(1.03 * library, library + 0.3)
-    print(f"{family}: {len(entries)} shapes, {gain:.3f}x the library, behind it on {late.sum()}")
+    gain, late = np.exp(np.log(library / chosen).mean()), sum(map(is_behind, chosen * 1e-6, library * 1e-6))
+    print(f"{family}: {len(entries)} shapes, {gain:.3f}x the library, behind it on {late}")
 
 
 def fit_vendors(records: Sequence[Record]) -> None:

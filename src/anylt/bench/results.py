@@ -10,6 +10,10 @@ from anylt.measuring.reference import Accuracy
 _BEHIND_RATIO, _BEHIND_SECONDS = 1.03, 0.3e-6
 
 
+def is_behind(seconds: float, vendor_seconds: float) -> bool:
+    return seconds > max(vendor_seconds * _BEHIND_RATIO, vendor_seconds + _BEHIND_SECONDS)
+
+
 def failure_text(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".strip().partition("\n")[0][:400]
 
@@ -49,10 +53,7 @@ class Result:
 
     @property
     def behind(self) -> bool:
-        if self.vs_vendor is None:
-            return False
-        vendor = self.seconds[self.vendor]
-        return self.seconds[OURS] > max(vendor * _BEHIND_RATIO, vendor + _BEHIND_SECONDS)
+        return self.vs_vendor is not None and is_behind(self.seconds[OURS], self.seconds[self.vendor])
 
 
 @dataclass

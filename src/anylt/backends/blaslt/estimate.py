@@ -4,10 +4,11 @@ It errs low on purpose: our kernels then serve only where they are clearly faste
 """
 
 import math
+from functools import partial, reduce
 from typing import NamedTuple
 
 from anylt.backends.blaslt.gemm import Gemm
-from anylt.cost import CONSTANTS, Rates
+from anylt.cost import CONSTANTS, Rates, overlapped
 from anylt.dtypes import ITEMSIZE, REAL_OF
 from anylt.spec import FULL_ALIGNMENT
 
@@ -65,6 +66,4 @@ def microseconds(gemm: Gemm, rates: Rates) -> float:
         min(k * fit.chain, fit.split),
         2 * size * k * min(math.sqrt(batch * m * n / rates.units), 256) / fit.port,
     )
-    longest = max(parts)
-    overlapped: float = sum((part / longest) ** fit.sharpness for part in parts) ** (1 / fit.sharpness)
-    return fit.launch + longest * overlapped
+    return fit.launch + reduce(partial(overlapped, sharpness=fit.sharpness), parts)
