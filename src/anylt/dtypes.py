@@ -45,6 +45,15 @@ def to_numpy(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
+def real_of(name: str) -> str:
+    return REAL_OF.get(name, name)
+
+
+def parts_of(name: str) -> int:
+    """How many real numbers an element is."""
+    return 2 if name in COMPLEXES else 1
+
+
 def rank(name: str) -> int:
     """0 for integers, 1 for reals, 2 for complex numbers: converting downwards discards information."""
     return 2 if name in COMPLEXES else 1 if name in FLOATS else 0

@@ -13,6 +13,7 @@ from anylt.problem import Operand, Problem
 from anylt.spec import Spec
 
 EPILOGUE_INPUTS = ("c", "bias", "residual")
+PRECISIONS = ("full", "ieee", "high", "tf32")
 
 
 class Constraints(NamedTuple):
@@ -24,6 +25,8 @@ class Constraints(NamedTuple):
     compute_units: int | None = None
     #: Partial sums may be added in any order, so that results can differ from run to run.
     atomic: bool = False
+    #: One of PRECISIONS. It is "full" unless the operands are float32 or complex64.
+    precision: str = "full"
 
 
 UNCONSTRAINED = Constraints()
@@ -132,14 +135,10 @@ def make_request(
         # Nothing unsigned is negative, though the signed sums make large values look so.
         activation = None
     arrays = (a, b, *(specs[name] for name in inputs), out)
-    return Request(
-        arrays,
-        Epilogue(inputs, activation),
-        linear,
-        has_product,
-        dtypes.operand_dtype(dtype, result),
-        constraints,
-    )
+    dtype = dtypes.operand_dtype(dtype, result)
+    if dtypes.real_of(dtype) != "float32":
+        constraints = constraints._replace(precision="full")
+    return Request(arrays, Epilogue(inputs, activation), linear, has_product, dtype, constraints)
 
 
 def _broadcast(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...] | None:

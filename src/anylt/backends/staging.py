@@ -56,7 +56,7 @@ def conversions(request: Request) -> dict[int, str]:
             continue
         if index < 2 and spec.dtype != request.dtype:
             reasons[index] = f"converted from {spec.dtype} to {request.dtype}"
-        elif spec.negated or spec.conjugated:
+        elif spec.negated or (spec.conjugated and index >= 2):
             reasons[index] = f"a lazy {'negative' if spec.negated else 'conjugate'} view"
     return reasons
 

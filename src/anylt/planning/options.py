@@ -10,10 +10,8 @@ import numpy as np
 
 from anylt import backends, dtypes
 from anylt.errors import BackendNotFound, InvalidInput, Unsupported
-from anylt.request import Constraints
+from anylt.request import PRECISIONS, Constraints
 
-_PRECISIONS = ("full", "ieee")
-_UNSUPPORTED_PRECISIONS = ("high", "tf32")
 _UNSUPPORTED_BACKENDS = ("opencl",)
 _NAMES = (
     "out",
@@ -44,11 +42,6 @@ def parse_options(given: Mapping[str, Any]) -> Options:
             raise InvalidInput(f"unknown option {name!r}: {hint}the options are {', '.join(_NAMES)}")
     if given.get("epilogue") is not None:
         raise Unsupported("epilogue= is not supported; use bias, c, residual and activation")
-    precision = given.get("precision", "full")
-    if precision in _UNSUPPORTED_PRECISIONS:
-        raise Unsupported(f"precision={precision!r} is not supported; use 'full' or 'ieee'")
-    if precision not in _PRECISIONS:
-        raise InvalidInput(f"precision={precision!r} is not known; use 'full' or 'ieee'")
     out_dtype = given.get("out_dtype")
     return Options(
         None if out_dtype is None else dtypes.name_of(out_dtype, "out_dtype"),
@@ -69,7 +62,10 @@ def _checked_constraints(given: Mapping[str, Any]) -> Constraints:
             "atomic=True lets bits vary from run to run, which batch_invariant=True forbids; drop one"
         )
     units = _checked_count(given.get("compute_units"), "compute_units must be a whole number", 1)
-    return Constraints(bool(batch_invariant), units, bool(atomic))
+    precision = given.get("precision", "full")
+    if not isinstance(precision, str) or precision not in PRECISIONS:
+        raise InvalidInput(f"precision={precision!r} is not known; use one of {', '.join(PRECISIONS)}")
+    return Constraints(bool(batch_invariant), units, bool(atomic), precision)
 
 
 def _checked_backend(name: Any) -> str | None:

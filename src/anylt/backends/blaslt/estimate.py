@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from anylt.backends.blaslt.gemm import Gemm
 from anylt.cost import CONSTANTS, Rates, overlapped
-from anylt.dtypes import ITEMSIZE, REAL_OF
+from anylt.dtypes import ITEMSIZE, real_of
 from anylt.spec import FULL_ALIGNMENT
 
 
@@ -38,7 +38,7 @@ class Fit(NamedTuple):
 
 def family_of(gemm: Gemm) -> str:
     """A library falls back on older kernels if a 16-bit matrix is misaligned, and on slower ones if it is odd."""
-    size = ITEMSIZE[REAL_OF.get(gemm.a.dtype, gemm.a.dtype)]
+    size = ITEMSIZE[real_of(gemm.a.dtype)]
     alignment = min(gemm.a.alignment, gemm.b.alignment, gemm.d.alignment)
     if size <= 2 and alignment < FULL_ALIGNMENT:
         family = "vendor_even" if alignment > 2 else "vendor_odd"

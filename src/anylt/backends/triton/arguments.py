@@ -107,6 +107,11 @@ class Matrices(NamedTuple):
     column: Any
     rows: Any
     columns: Any
+    #: Each complex number is two neighbouring columns, and `column` is the stride between such pairs.
+    paired: Any = False
+    #: Each complex number is two rows too: [[re, im], [im, re]], negated where these four bits are set. With pairs on
+    #: the left and these on the right, a real product is the complex one.
+    signs: Any = None
 
 
 class Batch(NamedTuple):
@@ -151,7 +156,27 @@ class Boxes(NamedTuple):
     inner: Any
 
 
-BRANCHES = {branch.__name__: branch for branch in (Matrices, Batch, Tiles, FixUp, Boxes, Schedule)}
+class Splitting(NamedTuple):
+    """The constants of kernels/hopper_split.py."""
+
+    pieces: int
+    #: How much of K the tensor cores sum at a time.
+    chunk: int
+    #: b is already split.
+    planes: bool
+    #: The kernel computes the transposed product.
+    mirrored: bool
+    #: What tensor maps bring in a step.
+    box_bytes: int
+    a_by_rows: bool
+    b_by_rows: bool
+    #: How many elements a thread copies at once, where there is no tensor map.
+    a_run: int
+    b_run: int
+    ordered: bool
+
+
+BRANCHES = {x.__name__: x for x in (Matrices, Batch, Tiles, FixUp, Boxes, Splitting, Schedule)}
 
 
 @dataclass

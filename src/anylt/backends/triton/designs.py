@@ -3,20 +3,23 @@
 They depend on sizes only roughly, so they are listed once for all problems of a kind.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from anylt.backends.base import Rejection
-from anylt.backends.triton import hopper, portable_tiles, small
+from anylt.backends.triton import hopper, hopper_split, portable_tiles, small
 from anylt.backends.triton.stored import Form
 from anylt.backends.triton.tiling import Tile
 from anylt.device import Device
-from anylt.dtypes import COMPLEXES, HALVES, ITEMSIZE
+from anylt.dtypes import COMPLEXES, HALVES, ITEMSIZE, parts_of, real_of
 from anylt.problem import Problem
+from anylt.request import Constraints
 
 _LONGEST_SIDE = 256
 _UNPACKED = (False, False)
+#: In real products. Under this, plain multiply-adds round too seldom to err more than the tensor cores' truncation.
+SHALLOWEST_SPLIT = 64
 
 
 class Kind(NamedTuple):
@@ -35,6 +38,10 @@ class Kind(NamedTuple):
     activation: str | None
     one_step_tiles: tuple[Tile, ...]
     batch_invariant: bool
+    precision: str
+    is_deep: bool
+    #: Real and complex arrays meet in the epilogue.
+    is_mixed: bool
     device: Device
     features: frozenset[str]
 
@@ -45,7 +52,7 @@ class Kind(NamedTuple):
         forms: list[Form],
         device: Device,
         features: frozenset[str],
-        batch_invariant: bool,
+        constraints: Constraints,
     ) -> "Kind":
         m, n, inputs = problem.m, problem.n, problem.operands[2:-1]
         matrices = sum(bool(x.row and x.column) for x in inputs)
@@ -61,7 +68,10 @@ class Kind(NamedTuple):
             matrices,
             problem.epilogue.activation,
             small.one_step_tiles(problem, features),
-            batch_invariant,
+            constraints.batch_invariant,
+            constraints.precision,
+            problem.k * parts_of(problem.a.dtype) >= SHALLOWEST_SPLIT,
+            len({x.dtype in COMPLEXES for x in problem.operands}) > 1,
             device,
             features,
         )
@@ -73,7 +83,7 @@ class Kind(NamedTuple):
 
 
 class Design(NamedTuple):
-    #: "hopper", "portable" or "portable_tma"
+    #: "hopper", "hopper_split", "portable", "portable_tma" or "portable_split"
     kernel: str
     tile: Tile
     #: The kernel computes out.T = b.T @ a.T.
@@ -81,21 +91,32 @@ class Design(NamedTuple):
     #: Whether the problem's a, and its b, is first copied to aligned lines.
     pack: tuple[bool, bool]
     routes: hopper.Routes | None = None
+    #: Into how many pieces the kernel's right operand is split beforehand, if it is.
+    planes: int = 0
+
+    @property
+    def splits(self) -> bool:
+        return self.kernel.endswith("_split")
 
     @property
     def blocks_per_unit(self) -> int:
         """The second block that fits beside a Hopper kernel's belongs to the next launch."""
-        return 1 if self.routes else self.tile.resident
+        return 1 if self.kernel == "hopper" else self.tile.resident
 
 
-def _fitting(tiles: tuple[Tile, ...], m: int, n: int) -> list[Tile]:
+def _fitting(tiles: Sequence[Tile], m: int, n: int) -> list[Tile]:
     """The smallest tiles, and the others of which more than half is used."""
     return [tile for tile in tiles if tile[:2] == tiles[0][:2] or (2 * m > tile.m and 2 * n > tile.n)]
 
 
+def _lacking(kind: Kind, needs: frozenset[str]) -> str:
+    missing = needs - kind.features
+    return f"{kind.device.arch} lacks {', '.join(sorted(missing))}" if missing else ""
+
+
 def _why_not_hopper(kind: Kind) -> str:
-    if missing := hopper.NEEDS - kind.features:
-        return f"{kind.device.arch} lacks {', '.join(sorted(missing))}"
+    if lacking := _lacking(kind, hopper.NEEDS):
+        return lacking
     if kind.forms[0].dtype not in HALVES or kind.epilogue_dtype != "float32":
         return "takes float16 and bfloat16, with a result no wider than float32"
     return "" if kind.has_product else "there is nothing to multiply"
@@ -121,11 +142,59 @@ def _hopper(kind: Kind) -> Iterator[Design]:
                 yield Design("hopper", tile, transposed, pack, routes)
 
 
+def _why_not_split(kind: Kind) -> str:
+    if real_of(kind.forms[0].dtype) != "float32" or kind.is_mixed:
+        return "takes float32, or complex64 with a complex epilogue"
+    if kind.precision == "ieee":
+        return "precision='ieee' asks for float32 multiply-adds"
+    return "" if kind.is_deep else f"with under {SHALLOWEST_SPLIT} real products in a sum, it would be less accurate"
+
+
+def _why_not_hopper_split(kind: Kind) -> str:
+    return _why_not_split(kind) or _lacking(kind, hopper.NEEDS)
+
+
+def _orientations(kind: Kind) -> Iterator[tuple[bool, int, int]]:
+    """Each with its m and n. The short side is best as n; where neither is short, the layouts decide."""
+    for transposed in {kind.is_wide, kind.is_wide and min(kind.m, kind.n) < _LONGEST_SIDE}:
+        yield (True, kind.n, kind.m) if transposed else (False, kind.m, kind.n)
+
+
+def _hopper_split(kind: Kind) -> Iterator[Design]:
+    dtype = kind.forms[0].dtype
+    # The two orientations add a complex product's terms in different orders.
+    fixed = kind.batch_invariant and dtype in COMPLEXES
+    keeps_all_bits = kind.precision == "full" or kind.batch_invariant
+    for transposed, m, n in [(False, kind.m, kind.n)] if fixed else _orientations(kind):
+        left = kind.oriented(transposed, _UNPACKED)[0]
+        for planes in (0, 3) if keeps_all_bits else (0, 3, 2):
+            tiles = [tile.of(dtype) for tile in hopper_split.PLANE_TILES.get(planes, hopper_split.TILES)]
+            for tile in _fitting(tiles, max(m, 64), n):
+                routes = hopper_split.routes(left, tile, planes, kind.device)
+                yield Design("hopper_split", tile, transposed, _UNPACKED, routes, planes)
+
+
+def _why_not_portable_split(kind: Kind) -> str:
+    if kind.batch_invariant:
+        return "it does not promise batch_invariant=True"
+    # CDNA multiplies float32 on its matrix units as it is. GPUs for graphics have too few for six products to pay.
+    has_many = {"matrix_float64", "tensor_memory"} & kind.features
+    pays = has_many and {"matrix_bfloat16", "wave32"} <= kind.features
+    return _why_not_split(kind) or ("" if pays else f"six bfloat16 products do not pay on {kind.device.arch}")
+
+
+def _portable_split(kind: Kind) -> Iterator[Design]:
+    tiles = [tile.of(kind.forms[0].dtype) for tile in portable_tiles.SPLIT_TILES]
+    for transposed, m, n in _orientations(kind):
+        for tile in _fitting(tiles, m, n):
+            yield Design("portable_split", tile, transposed, _UNPACKED)
+
+
 def _why_not_portable(kind: Kind) -> str:
-    if kind.epilogue_dtype in COMPLEXES:
-        return "it takes no complex numbers"
-    if kind.batch_invariant and not _why_not_hopper(kind):
-        return "batch_invariant=True keeps to one kernel at every size, and that is triton/hopper"
+    if kind.is_mixed:
+        return "its arrays must be all real or all complex"
+    if kind.batch_invariant and not (_why_not_hopper(kind) and _why_not_hopper_split(kind)):
+        return "batch_invariant=True keeps to one kernel at every size, and here that is one for Hopper"
     return ""
 
 
@@ -141,10 +210,11 @@ def _portable(kind: Kind) -> Iterator[Design]:
         # Another tile could take other matrix instructions, which may round differently.
         fitting = _fitting(tiles, 64, 64)[-1:]
     else:
-        fitting = [*kind.one_step_tiles, *_fitting(tiles, kind.m, kind.n)]
+        fitting = [*(tile.of(a.dtype) for tile in kind.one_step_tiles), *_fitting(tiles, kind.m, kind.n)]
     for kernel, pack in sorted(ways):
         for tile in fitting[-1:] if kernel == "portable_tma" else fitting:
-            yield Design(kernel, tile, False, pack)
+            # A complex right operand is loaded twice, so it should be the smaller one.
+            yield Design(kernel, tile, a.dtype in COMPLEXES and kind.is_wide and not kind.batch_invariant, pack)
 
 
 @lru_cache(1024)
@@ -153,6 +223,8 @@ def designs_for(kind: Kind) -> tuple[tuple[Design, ...], tuple[Rejection, ...]]:
     rejections = []
     for name, family, reason in (
         ("hopper", _hopper, _why_not_hopper(kind)),
+        ("hopper_split", _hopper_split, _why_not_hopper_split(kind)),
+        ("portable_split", _portable_split, _why_not_portable_split(kind)),
         ("portable", _portable, _why_not_portable(kind)),
     ):
         if reason:

@@ -7,7 +7,7 @@ from anylt.backends.triton.designs import Design, Kind
 from anylt.backends.triton.stored import Form
 from anylt.backends.triton.tiling import Tile
 from anylt.cost import CONSTANTS, Rates, overlapped
-from anylt.dtypes import ITEMSIZE
+from anylt.dtypes import ITEMSIZE, parts_of, real_of
 from anylt.problem import Operand, Problem
 from anylt.schedule import Schedule
 from anylt.spec import FULL_ALIGNMENT
@@ -84,6 +84,9 @@ class Fit(NamedTuple):
     #: Packing an operand: a fixed time, and the share of the memory's rate.
     pack_launch: float
     pack_memory: float
+    #: The rates at which the elements of a, and of b, are split into pieces.
+    splitting_a: float = math.inf
+    splitting_b: float = math.inf
 
 
 def _straddles(operand: Operand) -> float:
@@ -150,8 +153,10 @@ class Pace(NamedTuple):
 
 
 def family_of(design: Design, kind: Kind) -> str:
-    size = ITEMSIZE[kind.forms[0].dtype]
-    return "hopper" if design.routes else "portable" if size <= 2 else f"portable_{8 * size}"
+    dtype = kind.forms[0].dtype
+    if design.kernel not in ("portable", "portable_tma"):
+        return design.kernel + f"_planes{design.planes}" * bool(design.planes)
+    return "portable" if ITEMSIZE[dtype] <= 2 else f"portable_{8 * ITEMSIZE[real_of(dtype)]}"
 
 
 def _raggedness(form: Form) -> float:
@@ -164,7 +169,10 @@ def _finish(fit: Fit, design: Design, kind: Kind, out: Form) -> float:
     if routes and routes.out == "lines":
         storing = 1 / fit.lines_store
     else:
-        ragged = routes.out != "boxes" if routes else _raggedness(out)
+        if design.kernel == "hopper_split":
+            ragged: float = not (out.by_rows and out.piece_bytes >= 8)
+        else:
+            ragged = routes.out != "boxes" if routes else _raggedness(out)
         storing = 1 / fit.whole_store + ragged / fit.ragged_store
     each = (
         max(ITEMSIZE[out.dtype] / 2, 1) * storing
@@ -175,29 +183,50 @@ def _finish(fit: Fit, design: Design, kind: Kind, out: Form) -> float:
     return design.tile.m * design.tile.n * design.tile.teams * each
 
 
+def _arithmetic(design: Design, dtype: str, rates: Rates) -> float:
+    if not design.splits:
+        return rates.arithmetic(dtype)
+    return rates.matrix / (3 if design.planes == 2 else 6) / parts_of(dtype) ** 2
+
+
+def _load_raggedness(design: Design, form: Form, is_right: bool) -> float:
+    if is_right and design.planes:
+        return 0
+    if parts_of(form.dtype) > 1 and (is_right or not form.by_rows):
+        return 1
+    return _raggedness(form) if design.kernel in ("portable", "portable_split") else not form.is_mappable
+
+
 def pace_of(design: Design, kind: Kind, rates: Rates) -> Pace:
     fit, tile, routes = Fit(**CONSTANTS[family_of(design, kind)]), design.tile, design.routes
     a, b, out = kind.oriented(design.transposed, design.pack)
     size, elements, byte = ITEMSIZE[a.dtype], tile.m * tile.n, 1e6 / rates.memory
-    arithmetic = 1e-6 * rates.arithmetic(a.dtype) * fit.efficiency / (1 + fit.feeding / math.sqrt(elements))
-    multiplying = 2 * elements * tile.k / arithmetic * (1 if b.by_rows else fit.crossed)
+    parts = parts_of(a.dtype)
+    feeding = 1 + fit.feeding / math.sqrt(elements * parts)
+    multiplying = 2e6 * elements * tile.k * feeding / (_arithmetic(design, a.dtype, rates) * fit.efficiency)
+    multiplying *= 1 if b.by_rows or design.planes else fit.crossed
+    multiplying += tile.k * parts * (tile.m / fit.splitting_a + tile.n * parts / fit.splitting_b)
+    # How much larger b is as the kernel loads it.
+    growth = parts * (design.planes / 2 or 1)
     loads, straddling, fetching = [], [], 0.0
     packed = design.pack[::-1] if design.transposed else design.pack
-    for form, side, along_k, is_packed in zip(
-        (a, b), tile[:2], (a.by_rows, not b.by_rows), packed, strict=True
-    ):
-        ragged = _raggedness(form) if design.kernel == "portable" else not form.is_mappable
+    for is_right, form in enumerate((a, b)):
+        ragged, count = _load_raggedness(design, form, bool(is_right)), tile[is_right] * tile.k
         weight, fetched, shifted = (
             (fit.ragged_rows, fit.fetching_rows, fit.shifting_rows)
-            if along_k
+            if form.by_rows != is_right
             else (fit.ragged_columns, fit.fetching_columns, fit.shifting_columns)
         )
-        loads.append(side * tile.k * size * (1 + (weight - 1) * ragged))
-        straddling.append(fit.straddling * (not (is_packed or ragged)))
-        multiplying += side * tile.k * ragged / shifted
-        fetching += side * tile.k * ragged / (fetched * (4 if routes else tile.warps))
+        loads.append(count * size * growth**is_right * (1 + (weight - 1) * ragged))
+        straddling.append(fit.straddling * (not (packed[is_right] or ragged or (is_right and design.planes))))
+        count *= parts ** (1 + is_right)
+        multiplying += count * ragged / shifted
+        fetching += count * ragged / (fetched * (4 if routes else tile.warps))
     drain = elements / fit.drain + (tile.m if out.by_rows else tile.n) * fit.line
-    packing = 2 * byte / fit.pack_memory
+    passes = [2.0 * is_packed for is_packed in design.pack]
+    if design.planes:
+        passes[not design.transposed] = 1 + growth
+    packing = [count * byte / fit.pack_memory for count in passes]
     return Pace(
         fit,
         tile,
@@ -213,7 +242,7 @@ def pace_of(design: Design, kind: Kind, rates: Rates) -> Pace:
         out.by_rows != design.transposed,
         elements * ITEMSIZE[kind.sum_dtype] * tile.teams / fit.join_rate,
         (byte / fit.memory, byte / fit.writing * (1 if out.is_vectorisable else fit.ragged_writing)),
-        (fit.launch + sum(design.pack) * fit.pack_launch, packing * design.pack[0], packing * design.pack[1]),
+        (fit.launch + sum(map(bool, passes)) * fit.pack_launch, packing[0], packing[1]),
         kind.device.l2_bytes or 1,
     )
 

@@ -37,7 +37,7 @@ _REGISTERS = 512
 class Routes(NamedTuple):
     """How a and out travel, and the stages for which that leaves room."""
 
-    #: "boxes" or "lines"
+    #: "boxes", "lines" or "elements"
     a: str
     #: "boxes", "lines" or "registers"
     out: str
@@ -51,11 +51,19 @@ def _lines_bytes(rows: int, columns: int, by_rows: bool) -> int:
     return count * line_pitch(length)
 
 
+def shared_bytes_for(tile: Tile, device: Device) -> int:
+    return (device.shared_memory_bytes + _RESERVED_BYTES) // tile.resident - 2 * _RESERVED_BYTES
+
+
+def registers_at_launch(groups: int, tile: Tile) -> int:
+    return _REGISTERS // (groups * tile.resident) // 8 * 8
+
+
 def routes(a: Form, out: Form, tile: Tile, device: Device) -> Iterator[Routes]:
     """The routes that are worth weighing for a tile."""
     a_route = "boxes" if a.is_mappable else "lines"
     a_bytes = 2 * tile.m * tile.k if a.is_mappable else _lines_bytes(tile.m, tile.k, a.by_rows)
-    room = (device.shared_memory_bytes + _RESERVED_BYTES) // tile.resident - 2 * _RESERVED_BYTES
+    room = shared_bytes_for(tile, device)
     stage_bytes = a_bytes + 2 * tile.n * tile.k
     # Boxes are stored in whole 16-byte pieces, and cannot undo the interleaving of a's rows.
     aligned = out.is_mappable and out.is_vectorisable
@@ -88,7 +96,7 @@ def launch(tiling: Tiling, way: Routes, device: Device) -> Launch:
     # The groups that load and store hand most of their registers to those that multiply.
     multiplying_groups = tile.teams * tile.warps // 4
     groups = multiplying_groups + 1 + out_as_lines
-    at_launch = _REGISTERS // (groups * tile.resident) // 8 * 8
+    at_launch = registers_at_launch(groups, tile)
     loading, storing = (48, 64) if has_strands else (64, 56) if a_as_lines else (40, 56)
     multiplying = (at_launch * groups - loading - storing * out_as_lines) // multiplying_groups
     sums = tile.m * tile.n // (32 * tile.warps)

@@ -13,6 +13,12 @@ _BLOCK_ELEMENTS = 4096
 _CACHE_LINE_BYTES = 128
 
 
+def dense_batch(operand: Operand, batch: tuple[int, ...], size: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The batch lengths and strides of a copy whose matrices have `size` elements. What is broadcast stays so."""
+    own = tuple(n if stride else 1 for n, stride in zip(batch, operand.batch, strict=True))
+    return own, tuple(size * math.prod(own[i + 1 :]) * (n > 1) for i, n in enumerate(own))
+
+
 class Packing(NamedTuple):
     original: Stored
     packed: Stored
@@ -27,8 +33,7 @@ class Packing(NamedTuple):
         length = lines.columns + -lines.columns % (FULL_ALIGNMENT // size)
         # Long lines also start on a cache line, so that no load straddles two.
         pitch = length + -length % (_CACHE_LINE_BYTES // size) if length >= 512 else length
-        own = tuple(n if stride else 1 for n, stride in zip(batch, lines.operand.batch, strict=True))
-        strides = tuple(lines.rows * pitch * math.prod(own[i + 1 :]) * (n > 1) for i, n in enumerate(own))
+        own, strides = dense_batch(lines.operand, batch, lines.rows * pitch)
         operand = Operand(lines.operand.dtype, strides, pitch, 1, FULL_ALIGNMENT)
         packed = Stored(operand, lines.rows, length, lines.form.packed(), WORKSPACE, offset)
         nbytes = workspace_aligned(math.prod(own) * lines.rows * pitch * size)

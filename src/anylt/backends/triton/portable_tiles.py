@@ -3,7 +3,7 @@
 from anylt.backends.triton.portable import uses_dot
 from anylt.backends.triton.tiling import Tile
 from anylt.device import Device
-from anylt.dtypes import ITEMSIZE
+from anylt.dtypes import ITEMSIZE, real_of
 
 _TILES = {
     1: (Tile(32, 32, 64, 4, 4), Tile(64, 64, 128, 4, 3), Tile(128, 128, 128, 8, 2)),
@@ -31,6 +31,8 @@ _COMPACT_TILES = {
 }
 _COMPACT_SHARED_BYTES = 64 << 10
 
+SPLIT_TILES = (Tile(16, 16, 32, 1, 16), Tile(32, 32, 32, 2, 8), Tile(64, 16, 32, 4, 4), Tile(64, 64, 32, 4, 3))
+
 _SUMMING_TILES = (Tile(32, 32, 4, 4, 4),)
 #: With either of those two tables, only two such blocks fit a compute unit.
 _SPARSE_SUMMING_TILES = (Tile(32, 32, 4, 4, 2),)
@@ -42,5 +44,7 @@ def tiles(dtype: str, sum_dtype: str, device: Device, features: frozenset[str]) 
     else:
         table = _COMPACT_TILES if device.shared_memory_bytes <= _COMPACT_SHARED_BYTES else _TILES
     if uses_dot(dtype, sum_dtype, features):
-        return table[ITEMSIZE[dtype]]
-    return _SUMMING_TILES if table is _TILES else _SPARSE_SUMMING_TILES
+        found = table[ITEMSIZE[real_of(dtype)]]
+    else:
+        found = _SUMMING_TILES if table is _TILES else _SPARSE_SUMMING_TILES
+    return tuple(tile.of(dtype) for tile in found)

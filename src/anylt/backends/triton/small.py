@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from anylt.backends.triton.arguments import Address, Batch, Integer, Launch, Scalar, generated
 from anylt.backends.triton.portable import uses_dot
-from anylt.backends.triton.tiling import Tile, Tiling, ceil_div, needs_wide_indices
-from anylt.dtypes import COMPLEXES, ITEMSIZE, REAL_OF
+from anylt.backends.triton.tiling import Tile, Tiling, ceil_div, needs_wide_indices, scalar_arguments
+from anylt.dtypes import COMPLEXES, ITEMSIZE, parts_of, real_of
 from anylt.problem import Operand, Problem
 
 #: Each shape is a kernel of its own, which fewer matrices would not repay.
@@ -42,6 +42,7 @@ def one_step_tiles(problem: Problem, features: frozenset[str]) -> tuple[Tile, ..
     side = max(problem.m, problem.n, problem.k)
     if problem.batch_size < MIN_MATRICES or not uses_dot(problem.a.dtype, problem.sum_dtype, features):
         return ()
+    side *= parts_of(problem.a.dtype)
     # A matrix instruction takes 32 bytes of K.
     return tuple(x for x in _ONE_STEP_TILES if side <= x.k and x.k * problem.a.itemsize >= 32)[:1]
 
@@ -89,18 +90,12 @@ def blocks(problem: Problem, share: Share) -> int:
 
 
 def _batch(operand: Operand, source: int) -> Batch:
-    dtype = REAL_OF.get(operand.dtype, operand.dtype)
-    alignment, parts = operand.line_alignment(0), operand.itemsize // ITEMSIZE[dtype]
+    dtype = real_of(operand.dtype)
+    alignment, parts = operand.line_alignment(0), parts_of(operand.dtype)
     strides = (
         Integer(stride * parts, True, max(1, alignment // ITEMSIZE[dtype])) for stride in operand.batch
     )
     return Batch(Address(source, dtype, 0, alignment), *[0, *strides][-2:])
-
-
-def _scalar(which: int, dtype: str) -> Any:
-    if dtype in COMPLEXES:
-        return Scalar(which, REAL_OF[dtype]), Scalar(which, REAL_OF[dtype], imaginary=True)
-    return Scalar(which, dtype)
 
 
 def launch(tiling: Tiling, share: Share, wave_size: int, early_start: bool) -> Launch:
@@ -111,8 +106,7 @@ def launch(tiling: Tiling, share: Share, wave_size: int, early_start: bool) -> L
         "operands": tuple(
             _batch(x, stored.source) for x, stored in zip(problem.operands, tiling.stored, strict=True)
         ),
-        "alpha": _scalar(0, problem.epilogue_dtype),
-        "beta": _scalar(1, problem.epilogue_dtype) if "c" in problem.epilogue.inputs else None,
+        **scalar_arguments(problem),
         "matrices": Integer(problem.batch_size, wide),
         "inner_length": Integer(problem.batch[1], wide) if len(problem.batch) > 1 else None,
         "blocks": Integer(count, wide),
@@ -123,7 +117,7 @@ def launch(tiling: Tiling, share: Share, wave_size: int, early_start: bool) -> L
             "small_product",
             sizes=(problem.m, problem.n, problem.k),
             share=share,
-            operands=tuple((x.dtype, x.row, x.column, x.line_alignment(0)) for x in problem.operands),
+            operands=tuple((x.dtype, x.row, x.column, x.line_alignment(0), x.conjugated) for x in problem.operands),
             epilogue=problem.epilogue,
             sum_dtype=problem.sum_dtype,
             epilogue_dtype=problem.epilogue_dtype,

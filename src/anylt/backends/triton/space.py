@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from anylt.backends.base import Algorithm, Knob, Rejection
-from anylt.backends.triton import hopper, portable, small
-from anylt.backends.triton.arguments import Launch
+from anylt.backends.triton import hopper, hopper_split, portable, small
+from anylt.backends.triton.arguments import WORKSPACE, Launch
 from anylt.backends.triton.designs import Design, Kind, designs_for
 from anylt.backends.triton.packing import Packing
+from anylt.backends.triton.planes import Planes
 from anylt.backends.triton.stored import Form, Stored
-from anylt.backends.triton.tiling import Tiling, ceil_div
+from anylt.backends.triton.tiling import Tiling, ceil_div, needs_wide_indices
 from anylt.device import Device
 from anylt.dtypes import COMPLEXES
 from anylt.probe.capabilities import lanes_in
@@ -23,7 +24,7 @@ _MOST_BLOCKS = 1 << 23
 
 
 class Point(NamedTuple):
-    #: "hopper", "portable", "portable_tma" or "small"
+    #: A `Design.kernel`, or "small".
     kernel: str
     tiling: Tiling
     packings: tuple[Packing, ...]
@@ -31,6 +32,7 @@ class Point(NamedTuple):
     transposed: bool
     routes: hopper.Routes | None = None
     share: small.Share | None = None
+    planes: Planes | None = None
 
     def algorithm(self) -> Algorithm:
         """No knob depends on the number of rows, so a tuned algorithm can serve other token counts."""
@@ -45,6 +47,7 @@ class Point(NamedTuple):
             "split": schedule.split,
             "xcc_mapping": tiling.chiplets > 1,
             "atomic": tiling.atomic,
+            "planes": self.planes.pieces if self.planes else 0,
         }
         return Algorithm("triton", self.kernel, (*knobs.items(), *(x for x in rare.items() if x[1])))
 
@@ -55,9 +58,13 @@ class Point(NamedTuple):
         before = [packing.launch(early_start) for packing in self.packings]
         if self.tiling.atomic:
             before.append(self.tiling.clearing(early_start))
-        if self.routes:
+        if self.planes:
+            before.append(self.planes.launch(self.tiling.signs))
+        if not self.routes:
+            return [*before, portable.launch(self.tiling, device, features, self.kernel)]
+        if self.kernel == "hopper":
             return [*before, hopper.launch(self.tiling, self.routes, device)]
-        return [*before, portable.launch(self.tiling, device, features, self.kernel == "portable_tma")]
+        return [*before, hopper_split.launch(self.tiling, self.routes, self.planes, self.transposed, device)]
 
 
 class Space:
@@ -76,7 +83,7 @@ class Space:
             shape = problem.shape_of(index)
             self._stored.append(Stored(operand, *shape, Form.of(operand, problem.batch, *shape), index))
         forms = [stored.form for stored in self._stored]
-        self.kind = Kind.of(problem, forms, device, features, constraints.batch_invariant)
+        self.kind = Kind.of(problem, forms, device, features, constraints)
         # Blocks spread over every compute unit, so only their number can leave some free.
         self._most_blocks = constraints.compute_units or _MOST_BLOCKS
 
@@ -108,10 +115,16 @@ class Space:
             packings += (packing,)
             packed_bytes += packing.nbytes
         oriented = self._oriented(design.transposed, stored)
+        planes = None
+        if design.planes:
+            planes = Planes.of(oriented[1][1], self.problem.batch, design.planes, (WORKSPACE, 0), self._most_blocks)
+            packed_bytes = planes.nbytes
+            if needs_wide_indices(planes.packed.rows):
+                return
         for chiplets in dict.fromkeys((self.device.chiplets, 1)):
             tiling = Tiling(*oriented, design.tile, schedule, packed_bytes, chiplets, atomic)
-            if design.kernel == "portable" or not tiling.wide:
-                yield Point(design.kernel, tiling, packings, design.transposed, design.routes)
+            if design.kernel in ("portable", "portable_split") or not tiling.wide:
+                yield Point(design.kernel, tiling, packings, design.transposed, design.routes, planes=planes)
 
     def _why_not_small(self) -> str:
         problem = self.problem

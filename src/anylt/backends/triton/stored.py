@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from anylt.backends.triton.arguments import STRAND_MARGIN, Address, Boxes, Integer, Matrices, TensorMap
+from anylt.dtypes import COMPLEXES, REAL_OF
 from anylt.problem import Operand
 from anylt.spec import FULL_ALIGNMENT, alignment_of
 
@@ -101,6 +102,11 @@ class Stored(NamedTuple):
 
         With `broadcasts`, a stride of zero is such a fact.
         """
+        if self.operand.dtype in COMPLEXES:
+            reals = self.as_reals()
+            if self.operand.column == 1:
+                return reals.matrices(wide, vectorised=vectorised, broadcasts=broadcasts)
+            return reals._pairs(wide, broadcasts)
         if not self.by_rows:
             x = self.transposed().matrices(wide, vectorised=vectorised, broadcasts=broadcasts)
             return Matrices(x.pointer, x.outer, x.inner, x.column, x.row, x.columns, x.rows)
@@ -119,6 +125,27 @@ class Stored(NamedTuple):
             Integer(self.rows, wide),
             Integer(self.columns, wide, multiple),
         )
+
+    def as_reals(self) -> "Stored":
+        """With a complex number as two columns. Unless they were contiguous, `column` is the stride between pairs."""
+        dtype, batch, row, column, alignment, _, _ = self.operand
+        if dtype not in COMPLEXES:
+            return self
+        column = 1 if column == 1 else 2 * column
+        operand = Operand(REAL_OF[dtype], tuple(2 * stride for stride in batch), 2 * row, column, alignment)
+        form = self.form._replace(dtype=operand.dtype, by_rows=True)
+        return self._replace(operand=operand, columns=2 * self.columns, form=form)
+
+    def _pairs(self, wide: bool, broadcasts: bool) -> Matrices:
+        x = self.matrices(wide, vectorised=False, broadcasts=broadcasts)
+        return x._replace(column=Integer(self.operand.column + (self.operand.column == 1), True), paired=True)
+
+    def as_factor(self, wide: bool, signs: int, *, vectorised: bool = True) -> Matrices:
+        """`matrices` for the right operand."""
+        if self.operand.dtype not in COMPLEXES:
+            return self.matrices(wide, vectorised=vectorised)
+        pairs = self.as_reals()._pairs(wide, False)
+        return pairs._replace(rows=Integer(2 * self.rows, wide), signs=Integer(signs))
 
     def boxes(self, batch: tuple[int, ...], block_rows: int, block_columns: int) -> Boxes:
         """For a kernel that uses tensor maps, which always see lines."""

@@ -14,7 +14,7 @@ from anylt.backends.triton.arguments import (
 )
 from anylt.backends.triton.stored import Stored
 from anylt.device import Device
-from anylt.dtypes import INTEGERS, ITEMSIZE
+from anylt.dtypes import COMPLEXES, ITEMSIZE, parts_of, real_of
 from anylt.problem import Problem
 from anylt.schedule import Schedule
 
@@ -40,6 +40,14 @@ def tiles_argument(down: int, across: int, group: int, batch: tuple[int, ...], w
     return Tiles(*counts, Integer(batch[-1], wide) if batch else None)  # type: ignore[call-arg]
 
 
+def scalar_arguments(problem: Problem) -> dict[str, Any]:
+    def scalar(which: int) -> Any:
+        real = Scalar(which, real_of(problem.epilogue_dtype))
+        return (real, real._replace(imaginary=True)) if problem.epilogue_dtype in COMPLEXES else real
+
+    return {"alpha": scalar(0), "beta": scalar(1) if "c" in problem.epilogue.inputs else None}
+
+
 class Tile(NamedTuple):
     m: int
     n: int
@@ -54,6 +62,10 @@ class Tile(NamedTuple):
     def panel(self) -> int:
         """How many columns of tiles are taken together: see `tile_position`. The widest need no such help."""
         return 1 if self.n > 128 else 4 if self.m > 2 * self.n else 2
+
+    def of(self, dtype: str) -> "Tile":
+        """As many real numbers: a complex one takes two columns, and two of K."""
+        return self._replace(n=self.n // 2, k=self.k // 2) if dtype in COMPLEXES else self
 
     def __str__(self) -> str:
         return f"{self.m}x{self.n}x{self.k}" + f"_{self.teams}teams" * (self.teams > 1)
@@ -76,7 +88,14 @@ class Tiling(NamedTuple):
     def wide(self) -> bool:
         problem, schedule = self.problem, self.schedule
         tiles = schedule.whole_tiles + schedule.shared_tiles + schedule.workers
-        return needs_wide_indices(problem.m, problem.n, problem.k, tiles, schedule.shared * schedule.sharers)
+        longest = max(problem.n, problem.k) * parts_of(problem.a.dtype)
+        return needs_wide_indices(problem.m, longest, tiles, schedule.shared * schedule.sharers)
+
+    @property
+    def signs(self) -> int:
+        """See `Matrices.signs`. They also conjugate either operand."""
+        a, b = (x.conjugated for x in self.problem.operands[:2])
+        return b << 1 | (a == b) << 2 | a << 3
 
     @property
     def _slots_start(self) -> int:
@@ -103,7 +122,7 @@ class Tiling(NamedTuple):
         return "_".join(("anylt", family, problem.a.dtype, layout, str(self.tile), *terms))
 
     def arguments(self, device: Device) -> dict[str, Any]:
-        problem, tile, wide = self.problem, self.tile, self.wide
+        problem, tile, wide, parts = self.problem, self.tile, self.wide, parts_of(self.problem.a.dtype)
         down, across = ceil_div(problem.m, tile.m), ceil_div(problem.n, tile.n)
         # All of a, if L2 keeps it and not b; else the group that makes the tiles in flight a square.
         lines_kept = device.l2_bytes // 4 // max(problem.k * problem.a.itemsize, 1)
@@ -117,23 +136,20 @@ class Tiling(NamedTuple):
         order = tiles_argument(down, across, group, problem.batch, wide)
         return {
             "inputs": tuple(stored.matrices(wide, broadcasts=True) for stored in self.stored[2:-1]),
-            "alpha": Scalar(0, problem.epilogue_dtype),
-            "beta": Scalar(1, problem.epilogue_dtype) if "c" in problem.epilogue.inputs else None,
+            **scalar_arguments(problem),
             "tiles": order._replace(
                 panel=tile.panel, chiplets=self.chiplets, split=Integer(split_tiles, wide)
             ),
             "schedule": Schedule(*(Integer(count, wide) for count in self.schedule)),  # type: ignore[arg-type]
             "fix_up": FixUp(
                 Address(WORKSPACE, "int64", self.workspace_start),
-                Address(WORKSPACE, problem.sum_dtype, self._slots_start),
+                Address(WORKSPACE, real_of(problem.sum_dtype), self._slots_start),
                 # As many as 64 registers a thread hold, so that their loads overlap.
-                max(1, min(8, 64 * 32 * tile.warps // (tile.m * tile.n))),
+                max(1, min(8, 64 * 32 * tile.warps // (tile.m * tile.n * parts))),
                 self.atomic,
             ),
             "BLOCK_M": tile.m,
-            "BLOCK_N": tile.n,
-            "BLOCK_K": tile.k,
-            "EPILOGUE": generated(
-                "epilogue", **problem.epilogue._asdict(), floats=problem.epilogue_dtype not in INTEGERS
-            ),
+            "BLOCK_N": tile.n * parts,
+            "BLOCK_K": tile.k * parts,
+            "EPILOGUE": generated("epilogue", **problem.epilogue._asdict(), dtype=problem.epilogue_dtype),
         }

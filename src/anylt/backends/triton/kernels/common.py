@@ -59,7 +59,29 @@ def locate(tile: tensor, tiles: Tiles, BLOCK_M: constexpr, BLOCK_N: constexpr) -
 
 @triton.jit
 def pointers(x: Matrices, outer: tensor, inner: tensor, rows: tensor, columns: tensor) -> tensor:
-    return x.pointer + (outer * x.outer + inner * x.inner) + rows * x.row + columns * x.column
+    start = x.pointer + (outer * x.outer + inner * x.inner)
+    if x.signs is not False:
+        return start + (rows >> 1) * x.row + (columns >> 1) * x.column + ((rows ^ columns) & 1)
+    elif x.paired:
+        return start + rows * x.row + ((columns >> 1) * x.column + (columns & 1))
+    else:
+        return start + rows * x.row + columns * x.column
+
+
+@triton.jit
+def signed(x: Matrices, rows: tensor, columns: tensor, values: tensor) -> tensor:
+    """See `Matrices.signs`."""
+    if x.signs is not False:
+        return tl.where(x.signs >> 2 * (rows & 1) + (columns & 1) & 1 == 0, values, -values)
+    else:
+        return values
+
+
+@triton.jit
+def load(x: Matrices, outer: tensor, inner: tensor, rows: tensor, columns: tensor) -> tensor:
+    """With zeros outside the matrix."""
+    values = tl.load(pointers(x, outer, inner, rows, columns), (rows < x.rows) & (columns < x.columns), 0)
+    return signed(x, rows, columns, values)
 
 
 @triton.jit
@@ -77,11 +99,10 @@ def _is_zero(stride_type: object) -> bool:
 
 @triton.jit
 def _load_input(x: Matrices, outer: tensor, inner: tensor, rows: tensor, columns: tensor) -> tensor:
-    start = x.pointer + (outer * x.outer + inner * x.inner)
     if _is_zero(x.type.types[3]):  # type: ignore[attr-defined]
-        return tl.load(start + columns * x.column, columns < x.columns)
-    elif _is_zero(x.type.types[4]):  # type: ignore[attr-defined]
-        return tl.load(start + rows * x.row, rows < x.rows)
+        return tl.load(pointers(x, outer, inner, 0, columns), columns < x.columns)
+    elif _is_zero(x.type.types[4]) and not x.paired:  # type: ignore[attr-defined]
+        return tl.load(pointers(x, outer, inner, rows, 0), rows < x.rows)
     else:
         return tl.load(pointers(x, outer, inner, rows, columns), (rows < x.rows) & (columns < x.columns))
 

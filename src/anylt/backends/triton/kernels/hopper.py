@@ -13,37 +13,9 @@ from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrie
 from triton.language import constexpr, tensor
 
 from anylt.backends.triton.arguments import Boxes, FixUp, Matrices, Tiles
-from anylt.backends.triton.kernels import common, lines, lines_in, lines_out, own_memory
+from anylt.backends.triton.kernels import common, lines, lines_in, lines_out, own_memory, rings
 from anylt.backends.triton.kernels.compat import tma_load, tma_store
 from anylt.schedule import Schedule
-
-
-@gluon.constexpr_function
-def _ring_shape(count: int, block: "tuple[int, ...]") -> list[int]:
-    return [count, *block]
-
-
-@gluon.constexpr_function
-def _sums_layout(block_n: int, warps: int) -> gl.NVMMADistributedLayout:
-    return gl.NVMMADistributedLayout([3, 0], [warps, 1], [16, block_n, 16])
-
-
-@gluon.jit
-def _allocate(x: Boxes, COUNT: constexpr) -> tensor:
-    return gl.allocate_shared_memory(x.map.dtype, _ring_shape(COUNT, x.map.block_shape), x.map.layout)
-
-
-@gluon.jit
-def _as_matrix(box: tensor, BY_ROWS: constexpr) -> tensor:
-    if len(box.shape) > 2:
-        box = box.reshape([box.shape[2], box.shape[3]])
-    return box if BY_ROWS else box.permute((1, 0))
-
-
-@gluon.jit
-def _advance(stage: tensor, phase: tensor, STAGES: constexpr) -> tuple[tensor, tensor]:
-    wraps = stage == STAGES - 1
-    return gl.where(wraps, 0, stage + 1), gl.where(wraps, phase ^ 1, phase)
 
 
 @gluon.jit
@@ -58,7 +30,7 @@ def _load(
     b_boxes: Boxes,
     tiles: Tiles,
     schedule: Schedule,
-    rings: "tuple[tensor, ...]",
+    memory: "tuple[tensor, ...]",
     BLOCK_M: constexpr,
     BLOCK_N: constexpr,
     BLOCK_K: constexpr,
@@ -68,7 +40,7 @@ def _load(
     OWN_BYTES: constexpr,
     STRANDS: constexpr,
 ) -> None:
-    full, b_ring = rings[0], rings[1]
+    full, b_ring = memory[0], memory[1]
     worker = common.this_worker(tiles, schedule)
     whole, turns, begin, end = common.assignment(worker, schedule)
     stage, phase = worker * 0, worker * 0 + 1
@@ -100,8 +72,8 @@ def _load(
                     async_copy.mbarrier_arrive(arrival, increment_count=False)
             else:
                 box = common.box_at(a_boxes, outer, inner, top, k, A_BY_ROWS)
-                tma_load(a_boxes.map, box, arrival, rings[2].index(stage))
-            stage, phase = _advance(stage, phase, full.shape[0])
+                tma_load(a_boxes.map, box, arrival, memory[2].index(stage))
+            stage, phase = rings.advance(stage, phase, full.shape[0])
     if LINES_STAGE_BYTES and not A_BY_ROWS:
         common.instruction("cp.async.wait_all;")
 
@@ -112,21 +84,21 @@ def _multiply_boxes(
     steps: tensor,
     stage: tensor,
     phase: tensor,
-    rings: "tuple[tensor, ...]",
+    memory: "tuple[tensor, ...]",
     A_BY_ROWS: constexpr,
     B_BY_ROWS: constexpr,
     team: tensor,
     TEAMS: constexpr,
 ) -> tuple[tensor, tensor, tensor]:
-    full, b_ring, a_ring = rings
+    full, b_ring, a_ring = memory
     # A path around the loop would make the assembler run the products one at a time.
     gl.assume(steps > 0)
     for step in range(steps):
         mbarrier.wait(full.index(stage), phase)
-        x, y = _as_matrix(a_ring.index(stage), A_BY_ROWS), _as_matrix(b_ring.index(stage), B_BY_ROWS)
+        x, y = rings.as_matrix(a_ring.index(stage), A_BY_ROWS), rings.as_matrix(b_ring.index(stage), B_BY_ROWS)
         sums = hopper.warpgroup_mma_wait(1, deps=[hopper.warpgroup_mma(x, y, sums, is_async=True)])
         _free_stage_before(stage, full.shape[0], step)
-        stage, phase = _advance(stage, phase, full.shape[0])
+        stage, phase = rings.advance(stage, phase, full.shape[0])
     if TEAMS > 1:
         own_memory.arrive(own_memory.MAY_MULTIPLY + 1 - team, 1)
     sums = hopper.warpgroup_mma_wait(0, deps=[sums])
@@ -159,7 +131,7 @@ def _await_rows(
     phase: tensor,
     BLOCK_K: constexpr,
 ) -> None:
-    own_memory.wait(own_memory.STRANDS_ARRIVED + stage, phase)
+    own_memory.wait(own_memory.STAGE_PREPARED + stage, phase)
     length = at[3] - step * BLOCK_K
     if length < BLOCK_K:
         lines_in.clear_past_rows(buffer, at, length, sums.shape[0], BLOCK_K)
@@ -171,7 +143,7 @@ def _multiply_lines(
     steps: tensor,
     stage: tensor,
     phase: tensor,
-    rings: "tuple[tensor, ...]",
+    memory: "tuple[tensor, ...]",
     at: "tuple[tensor, ...]",
     buffers: tensor,
     BLOCK_K: constexpr,
@@ -179,32 +151,32 @@ def _multiply_lines(
     B_BY_ROWS: constexpr,
     STAGE_BYTES: constexpr,
 ) -> tuple[tensor, tensor, tensor]:
-    full, b_ring = rings
+    full, b_ring = memory
     # A last step that is at least half padding is cut short, unless it is the only one.
     ends_early = (steps > 1) & ((at[3] if A_BY_ROWS else at[2]) <= steps * BLOCK_K - BLOCK_K // 2)
     steps -= ends_early.to(gl.int32)
     gl.assume(steps > 0)
     for step in range(steps):
         mbarrier.wait(full.index(stage), phase)
-        buffer, y = buffers + stage * STAGE_BYTES, _as_matrix(b_ring.index(stage), B_BY_ROWS)
+        buffer, y = buffers + stage * STAGE_BYTES, rings.as_matrix(b_ring.index(stage), B_BY_ROWS)
         if A_BY_ROWS:
             _await_rows(sums, buffer, at, step, stage, phase, BLOCK_K)
         # One half is read into registers while the tensor cores work on the other.
         sums = hopper.warpgroup_mma_wait(1, deps=[_start_half(sums, buffer, at, y, 0, A_BY_ROWS)])
         _free_stage_before(stage, full.shape[0], step)
         sums = hopper.warpgroup_mma_wait(1, deps=[_start_half(sums, buffer, at, y, 1, A_BY_ROWS)])
-        stage, phase = _advance(stage, phase, full.shape[0])
+        stage, phase = rings.advance(stage, phase, full.shape[0])
     sums = hopper.warpgroup_mma_wait(0, deps=[sums])
     _free_stage_before(stage, full.shape[0], steps)
     if ends_early:
         mbarrier.wait(full.index(stage), phase)
-        buffer, y = buffers + stage * STAGE_BYTES, _as_matrix(b_ring.index(stage), B_BY_ROWS)
+        buffer, y = buffers + stage * STAGE_BYTES, rings.as_matrix(b_ring.index(stage), B_BY_ROWS)
         if A_BY_ROWS:
             _await_rows(sums, buffer, at, steps, stage, phase, BLOCK_K)
         running = _start_half(sums, buffer, at, y, 0, A_BY_ROWS)
         sums = hopper.warpgroup_mma_wait(0, deps=[running])
         own_memory.arrive(stage, 1)
-        stage, phase = _advance(stage, phase, full.shape[0])
+        stage, phase = rings.advance(stage, phase, full.shape[0])
     return sums, stage, phase
 
 
@@ -220,7 +192,7 @@ def _store_boxes(
     BY_ROWS: constexpr,
 ) -> None:
     """Store a tile, in as many runs of columns as it takes to pass through `staging`."""
-    matrix = _as_matrix(staging, BY_ROWS)
+    matrix = rings.as_matrix(staging, BY_ROWS)
     if values.shape[1] > matrix.shape[1]:
         half: constexpr = values.shape[1] // 2
         low, high = values.reshape(values.shape[0], 2, half).permute(0, 2, 1).split()
@@ -245,7 +217,7 @@ def _compute(
     tiles: Tiles,
     schedule: Schedule,
     fix_up: FixUp,
-    rings: "tuple[tensor, ...]",
+    memory: "tuple[tensor, ...]",
     BLOCK_M: constexpr,
     BLOCK_N: constexpr,
     BLOCK_K: constexpr,
@@ -261,7 +233,7 @@ def _compute(
     team: tensor,
 ) -> None:
     # The assembler allows the widest instruction only if a thread starts with 154 registers: in 12 warps.
-    layout: constexpr = _sums_layout(min(BLOCK_N, 128) if LINES_OUT_BYTES else BLOCK_N, gl.num_warps())
+    layout: constexpr = rings.sums_layout(min(BLOCK_N, 128) if LINES_OUT_BYTES else BLOCK_N, gl.num_warps())
     interleaved: constexpr = LINES_STAGE_BYTES > 0 and A_BY_ROWS
     held_rows = gl.arange(0, BLOCK_M, gl.SliceLayout(1, layout))[:, None]
     rows = lines.interleave(held_rows, interleaved)
@@ -289,7 +261,7 @@ def _compute(
                 last - first,
                 stage,
                 phase,
-                rings,
+                memory,
                 at,
                 buffers,
                 BLOCK_K,
@@ -300,10 +272,10 @@ def _compute(
         else:
             if TEAMS > 1:
                 done = common.steps_before(turn, whole, begin, schedule)
-                stage, phase = done % rings[0].shape[0], done // rings[0].shape[0] & 1
+                stage, phase = done % memory[0].shape[0], done // memory[0].shape[0] & 1
                 own_memory.wait(own_memory.MAY_MULTIPLY + team, (turn // 2 + 1 + team) & 1)
             sums, stage, phase = _multiply_boxes(
-                sums, last - first, stage, phase, rings, A_BY_ROWS, B_BY_ROWS, team, TEAMS
+                sums, last - first, stage, phase, memory, A_BY_ROWS, B_BY_ROWS, team, TEAMS
             )
 
         if not complete:
@@ -407,7 +379,7 @@ def kernel(
         # Each thread that fetches columns arrives once, beside the one that expects the boxes.
         mbarrier.init(full.index(stage), 1 + 32 * loading_warps if loading_warps > 1 else 1)
         if STRANDS is not False:
-            own_memory.init_barrier(own_memory.STRANDS_ARRIVED + stage, 1)
+            own_memory.init_barrier(own_memory.STAGE_PREPARED + stage, 1)
         own_memory.init_barrier(stage, gl.num_warps())
     if LINES_OUT_BYTES:
         own_memory.init_barrier(own_memory.TILE_TAKEN, 4)
@@ -416,19 +388,19 @@ def kernel(
         for team in gl.static_range(TEAMS):
             own_memory.init_barrier(own_memory.MAY_MULTIPLY + team, gl.num_warps())
     if LINES_STAGE_BYTES:
-        rings = (full, _allocate(b_boxes, STAGES))
+        memory = (full, rings.for_boxes(b_boxes, STAGES))
     else:
-        rings = (full, _allocate(b_boxes, STAGES), _allocate(a_boxes, STAGES))  # type: ignore[assignment]
-    stagings = _allocate(out_boxes, TEAMS) if out_boxes is not False else False
+        memory = (full, rings.for_boxes(b_boxes, STAGES), rings.for_boxes(a_boxes, STAGES))  # type: ignore[assignment]
+    stagings = rings.for_boxes(out_boxes, TEAMS) if out_boxes is not False else False
     hopper.fence_async_shared()
 
     # Each role's arguments are spelled out where they are passed: assigning them would unwrap the constants.
     # fmt: off
     _take_roles(
-        (stagings, a, out, out_boxes, inputs, alpha, beta, tiles, schedule, fix_up, rings,
+        (stagings, a, out, out_boxes, inputs, alpha, beta, tiles, schedule, fix_up, memory,
          BLOCK_M, BLOCK_N, BLOCK_K, EPILOGUE, A_BY_ROWS, B_BY_ROWS, OUT_BY_ROWS,
          LINES_STAGE_BYTES, LINES_OUT_BYTES, own_bytes, INPUTS_FIRST, TEAMS),
-        (a, a_boxes, b_boxes, tiles, schedule, rings,
+        (a, a_boxes, b_boxes, tiles, schedule, memory,
          BLOCK_M, BLOCK_N, BLOCK_K, A_BY_ROWS, B_BY_ROWS, LINES_STAGE_BYTES, own_bytes, STRANDS),
         (out, BLOCK_M, BLOCK_N, OUT_BY_ROWS, LINES_STAGE_BYTES > 0 and A_BY_ROWS and OUT_BY_ROWS),
         TEAMS, loading_warps, LOADING_REGISTERS, STORING_REGISTERS, TEAM_REGISTERS,

@@ -47,7 +47,7 @@ def fetch_rows(
 ) -> None:
     """Start loading the block at `column` of a window: see `Stored.strands`. Only pieces with some of it are read."""
     lines: constexpr = ROWS // 8
-    arrival = own_memory.STRANDS_ARRIVED + stage
+    arrival = own_memory.STAGE_PREPARED + stage
     own_memory.expect(arrival, ROWS * pitch(LENGTH))
     corner = at[0] - (a.pointer.to(gl.int64) & -16)
     first, row = (corner >> 4).to(gl.int32), gl.maximum(a.row.to(gl.int32), 1)

@@ -16,8 +16,8 @@ TILE_READY = constexpr(arguments.MAX_STAGES + 1)
 #: One for each of two teams.
 MAY_MULTIPLY = constexpr(arguments.MAX_STAGES + 2)
 MESSAGE = constexpr(arguments.MAX_STAGES + 4)
-#: One for each stage.
-STRANDS_ARRIVED = constexpr(arguments.MAX_STAGES + 6)
+#: One for each stage: its strands have arrived, or its b is split.
+STAGE_PREPARED = constexpr(arguments.MAX_STAGES + 6)
 
 
 @gluon.jit
@@ -73,3 +73,21 @@ def wait(index: tensor, phase: tensor) -> None:
         "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [$1], $2; @!p bra again; }"
     )
     effect(text, "r,r", (word(index), phase))
+
+
+@gluon.jit
+def unforeseen(corner: tensor) -> tensor:
+    """A tile's first row or column. What follows from it is then computed where it is used, and takes no registers."""
+    return gl.multiple_of(gl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [corner], gl.int32, False, 1), 16)
+
+
+@gluon.jit
+def any_in_warp(flags: tensor) -> tensor:
+    """Of two flags a thread. Gluon's own reductions span the block, and would make its warps wait for each other."""
+    place = word(MESSAGE) + (gl.inline_asm_elementwise("mov.u32 $0, %tid.x;", "=r", [], gl.int32, True, 1) >> 5)
+    text: constexpr = (
+        "{ .reg .pred p; or.b32 $0, $2, $3; setp.ne.u32 p, $0, 0; vote.sync.any.pred p, p, -1; "
+        "selp.b32 $1, 1, 0, p; st.shared.u8 [$4], $1; }"
+    )
+    gl.inline_asm_elementwise(text, "=&r,=&r,r,r,r,r", [flags.to(gl.int32), place], gl.int32, False, 2)
+    return gl.inline_asm_elementwise("ld.shared.u8 $0, [$1];", "=r,r", [place], gl.int32, False, 1) != 0

@@ -5,7 +5,7 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 
 from anylt.backends.triton.arguments import Matrices, Tiles
-from anylt.backends.triton.kernels.common import await_previous_kernel, locate, pointers, store
+from anylt.backends.triton.kernels.common import await_previous_kernel, load, locate, store
 
 
 @triton.jit
@@ -23,6 +23,4 @@ def kernel(
         outer, inner, top, left = locate(tile, tiles, LINES, LENGTH)
         rows = top + tl.arange(0, LINES)[:, None]
         columns = left + tl.arange(0, LENGTH)[None, :]
-        inside = (rows < source.rows) & (columns < source.columns)
-        values = tl.load(pointers(source, outer, inner, rows, columns), inside, 0)
-        store(packed, outer, inner, rows, columns, values)
+        store(packed, outer, inner, rows, columns, load(source, outer, inner, rows, columns))

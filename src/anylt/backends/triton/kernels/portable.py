@@ -5,7 +5,7 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 
 from anylt.backends.triton.arguments import FixUp, Matrices, Tiles
-from anylt.backends.triton.kernels import common
+from anylt.backends.triton.kernels import common, pieces
 from anylt.schedule import Schedule
 
 
@@ -27,9 +27,17 @@ def _load_block(
     else:
         rows = top + tl.arange(0, ROWS)[:, None]
         columns = left + tl.arange(0, COLUMNS)[None, :]
-        return tl.load(
-            common.pointers(x, outer, inner, rows, columns), (rows < x.rows) & (columns < x.columns), 0
-        )
+        return common.load(x, outer, inner, rows, columns)
+
+
+@triton.jit
+def _split_product(x: tensor, y: tensor) -> tensor:
+    """Summed from zero, so that the total is kept outside the matrix units, which truncate."""
+    left, right = pieces.thirds(x * pieces.LIFT), pieces.thirds(y * pieces.LIFT)
+    part = tl.zeros((x.shape[0], y.shape[1]), tl.float32)
+    for product in tl.static_range(6):
+        part = tl.dot(left[pieces.factor(3, False, product, 0)], right[pieces.factor(3, False, product, 1)], part)
+    return part
 
 
 @triton.jit
@@ -52,6 +60,7 @@ def kernel(
     A_BY_ROWS: constexpr,
     B_BY_ROWS: constexpr,
     DOT: constexpr,
+    SPLITS: constexpr,
     SHARES: constexpr,
 ) -> None:
     sum_type: constexpr = fix_up.slots.dtype.element_ty
@@ -69,12 +78,19 @@ def kernel(
         for step in range(first, last):
             x = _load_block(a, outer, inner, top, step * BLOCK_K, BLOCK_M, BLOCK_K, MAPPED, A_BY_ROWS)
             y = _load_block(b, outer, inner, step * BLOCK_K, left, BLOCK_K, BLOCK_N, MAPPED, B_BY_ROWS)
-            if DOT:
+            if SPLITS:
+                sums += _split_product(x, y)
+            elif DOT:
                 sums = tl.dot(x, y, sums, input_precision="ieee", out_dtype=sum_type)
             else:
                 sums += tl.sum(x.to(sum_type)[:, :, None] * y.to(sum_type)[None, :, :], 1)
 
         rows, columns = tl.arange(0, BLOCK_M)[:, None], tl.arange(0, BLOCK_N)[None, :]
+        if SPLITS:
+            sums *= pieces.DROP
+            if pieces.are_lost(tl.sum(sums)):
+                at = (outer, inner, top + rows, left + columns)
+                sums = pieces.mended(sums, a, b, at, first * BLOCK_K, last * BLOCK_K)
         complete = last - first == schedule.depth
         if SHARES:
             # Not nested: Triton 3.6 fails on some layouts if one `if` gives both the sums and the flag.

@@ -5,9 +5,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from anylt.backends.triton.kernels.epilogue import trace
+from anylt.backends.triton.kernels.epilogue import scalars, trace
 from anylt.backends.triton.kernels.tracing import Complex, Symbol, Writer
-from anylt.dtypes import COMPLEXES, INTEGERS, ITEMSIZE, REAL_OF
+from anylt.dtypes import COMPLEXES, INTEGERS, ITEMSIZE, real_of
 from anylt.epilogue import Epilogue
 
 
@@ -17,6 +17,7 @@ class _Operand(NamedTuple):
     column: int
     #: The bytes that the address of each of its matrices is a multiple of.
     alignment: int
+    conjugated: bool
 
 
 class _Share:
@@ -59,9 +60,11 @@ class _Share:
         for part in range(self.parts):
             place = position * run[0] * self.parts + part
             loaded = f"tl.load({self._pointers(index, start, place - place % count, count)})"
-            vector = self.emit(f"{loaded}.to(tl.{REAL_OF.get(dtype, dtype)})")
+            vector = self.emit(f"{loaded}.to(tl.{real_of(dtype)})")
             numbers.append(self._split(vector, count)[place % count])
-        return Complex(*numbers) if self.parts == 2 else numbers[0]
+        if self.parts == 1:
+            return numbers[0]
+        return Complex(numbers[0], -numbers[1] if self.operands[index].conjugated else numbers[1])
 
     def store(self, start: str, run: tuple[int, int, int], values: Sequence[Any], wanted: Symbol) -> None:
         numbers = [part for x in values for part in ((x.real, x.imag) if self.parts == 2 else (x,))]
@@ -127,12 +130,7 @@ def render(
         sums[row, vector, lane] = _multiply_add(x, from_b(depth, vector, lane), sums.get((row, vector, lane)))
 
     writer.floats = epilogue_dtype not in INTEGERS
-    alpha, beta = (
-        Complex(Symbol(writer, f"{name}[0]"), Symbol(writer, f"{name}[1]"))
-        if code.parts == 2
-        else Symbol(writer, name)
-        for name in ("alpha", "beta")
-    )
+    factors = scalars(writer, code.parts == 2)
     stores = []
     for (row, has_row), (vector, has_vector) in itertools.product(rows, vectors):
         *inputs, out = [
@@ -145,7 +143,7 @@ def render(
             total = total if code.parts == 2 else writer.emit(f"{total}.to(alpha.dtype)")
             values = [code.element(2 + i, *at, lane, epilogue_dtype) for i, at in enumerate(inputs)]
             results.append(
-                trace(writer, Epilogue(tuple(epilogue[0]), epilogue[1]), total, alpha, beta, values)
+                trace(writer, Epilogue(tuple(epilogue[0]), epilogue[1]), total, factors, values)
             )
         stores.append((*out, results, writer.emit(f"live{has_row}{has_vector}")))
     # After every load, which could not otherwise be moved ahead of them.

@@ -1,0 +1,49 @@
+"""The stages of shared memory through which a Hopper kernel's loading warps feed its multiplying ones."""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.language import constexpr, tensor
+
+from anylt.backends.triton.arguments import Boxes
+
+
+@gluon.constexpr_function
+def _ring_shape(count: int, block: "tuple[int, ...]") -> list[int]:
+    return [count, *block]
+
+
+@gluon.constexpr_function
+def sums_layout(block_n: int, warps: int) -> gl.NVMMADistributedLayout:
+    return gl.NVMMADistributedLayout([3, 0], [warps, 1], [16, block_n, 16])
+
+
+@gluon.jit
+def for_boxes(x: Boxes, COUNT: constexpr) -> tensor:
+    return gl.allocate_shared_memory(x.map.dtype, _ring_shape(COUNT, x.map.block_shape), x.map.layout)
+
+
+@gluon.constexpr_function
+def _lines(rows: int, columns: int, by_rows: bool) -> list[int]:
+    return [rows, columns] if by_rows else [columns, rows]
+
+
+@gluon.jit
+def for_matrices(
+    DTYPE: constexpr, COUNT: constexpr, ROWS: constexpr, COLUMNS: constexpr, BY_ROWS: constexpr
+) -> tensor:
+    block: constexpr = _lines(ROWS, COLUMNS, BY_ROWS)
+    layout: constexpr = gl.NVMMASharedLayout.get_default_for(block, DTYPE)
+    return gl.allocate_shared_memory(DTYPE, _ring_shape(COUNT, block), layout)
+
+
+@gluon.jit
+def as_matrix(box: tensor, BY_ROWS: constexpr) -> tensor:
+    if len(box.shape) > 2:
+        box = box.reshape([box.shape[2], box.shape[3]])
+    return box if BY_ROWS else box.permute((1, 0))
+
+
+@gluon.jit
+def advance(stage: tensor, phase: tensor, STAGES: constexpr) -> tuple[tensor, tensor]:
+    wraps = stage == STAGES - 1
+    return gl.where(wraps, 0, stage + 1), gl.where(wraps, phase ^ 1, phase)
