@@ -162,18 +162,20 @@ class Splitting(NamedTuple):
     pieces: int
     #: How much of K the tensor cores sum at a time.
     chunk: int
-    #: b is already split.
+    #: b is already split, and so is a.
     planes: bool
+    a_planes: bool
     #: The kernel computes the transposed product.
     mirrored: bool
     #: What tensor maps bring in a step.
     box_bytes: int
     a_by_rows: bool
     b_by_rows: bool
-    #: How many elements a thread copies at once, where there is no tensor map.
+    #: How many elements a thread copies at once, or 0 with a tensor map.
     a_run: int
     b_run: int
-    ordered: bool
+    #: The real numbers in an element.
+    parts: int
 
 
 BRANCHES = {x.__name__: x for x in (Matrices, Batch, Tiles, FixUp, Boxes, Splitting, Schedule)}

@@ -132,7 +132,7 @@ class _Options:
 
     def _candidate(self, seconds: float, point: Point) -> Candidate:
         names = self.staging.request.names
-        packs = tuple(Copy(names[p.original.source], p.nbytes, p.reason()) for p in (*point.packings, point.planes) if p)
+        packs = tuple(Copy(names[p.original.source], p.nbytes, p.reason()) for p in (*point.packings, *point.planes))
         copies, build = self.staging.copies + packs, partial(self._build, point)
         return Candidate(
             *(point.algorithm(), self.seconds(seconds), build, point.tiling.workspace_bytes, copies),

@@ -93,6 +93,8 @@ class Design(NamedTuple):
     routes: hopper.Routes | None = None
     #: Into how many pieces the kernel's right operand is split beforehand, if it is.
     planes: int = 0
+    #: So is its left operand.
+    both_planes: bool = False
 
     @property
     def splits(self) -> bool:
@@ -166,12 +168,18 @@ def _hopper_split(kind: Kind) -> Iterator[Design]:
     fixed = kind.batch_invariant and dtype in COMPLEXES
     keeps_all_bits = kind.precision == "full" or kind.batch_invariant
     for transposed, m, n in [(False, kind.m, kind.n)] if fixed else _orientations(kind):
-        left = kind.oriented(transposed, _UNPACKED)[0]
         for planes in (0, 3) if keeps_all_bits else (0, 3, 2):
             tiles = [tile.of(dtype) for tile in hopper_split.PLANE_TILES.get(planes, hopper_split.TILES)]
-            for tile in _fitting(tiles, max(m, 64), n):
-                routes = hopper_split.routes(left, tile, planes, kind.device)
-                yield Design("hopper_split", tile, transposed, _UNPACKED, routes, planes)
+            left, right = (not x.is_mappable for x in kind.oriented(transposed, _UNPACKED)[:2])
+            right &= not planes
+            for packs in sorted({_UNPACKED, (False, right), (left, right)}):
+                pack = packs[::-1] if transposed else packs
+                for tile in _fitting(tiles, max(m, 64), n):
+                    routes = hopper_split.routes(kind.oriented(transposed, pack)[0], tile, planes, kind.device)
+                    yield Design("hopper_split", tile, transposed, pack, routes, planes)
+            if planes == 2 and dtype not in COMPLEXES:
+                routes = hopper_split.routes(Form(dtype, True), tiles[-1], planes, kind.device)
+                yield Design("hopper_split", tiles[-1], transposed, _UNPACKED, routes, planes, both_planes=True)
 
 
 def _why_not_portable_split(kind: Kind) -> str:

@@ -155,7 +155,7 @@ class Pace(NamedTuple):
 def family_of(design: Design, kind: Kind) -> str:
     dtype = kind.forms[0].dtype
     if design.kernel not in ("portable", "portable_tma"):
-        return design.kernel + f"_planes{design.planes}" * bool(design.planes)
+        return design.kernel + f"_planes{design.planes}" * (bool(design.planes) + design.both_planes)
     return "portable" if ITEMSIZE[dtype] <= 2 else f"portable_{8 * ITEMSIZE[real_of(dtype)]}"
 
 
@@ -190,9 +190,9 @@ def _arithmetic(design: Design, dtype: str, rates: Rates) -> float:
 
 
 def _load_raggedness(design: Design, form: Form, is_right: bool) -> float:
-    if is_right and design.planes:
+    if design.both_planes or (is_right and design.planes):
         return 0
-    if parts_of(form.dtype) > 1 and (is_right or not form.by_rows):
+    if not design.routes and parts_of(form.dtype) > 1 and (is_right or not form.by_rows):
         return 1
     return _raggedness(form) if design.kernel in ("portable", "portable_split") else not form.is_mappable
 
@@ -207,7 +207,7 @@ def pace_of(design: Design, kind: Kind, rates: Rates) -> Pace:
     multiplying *= 1 if b.by_rows or design.planes else fit.crossed
     multiplying += tile.k * parts * (tile.m / fit.splitting_a + tile.n * parts / fit.splitting_b)
     # How much larger b is as the kernel loads it.
-    growth = parts * (design.planes / 2 or 1)
+    growth = parts * design.planes / 2 if design.planes else 1 if routes else parts
     loads, straddling, fetching = [], [], 0.0
     packed = design.pack[::-1] if design.transposed else design.pack
     for is_right, form in enumerate((a, b)):
@@ -226,6 +226,7 @@ def pace_of(design: Design, kind: Kind, rates: Rates) -> Pace:
     passes = [2.0 * is_packed for is_packed in design.pack]
     if design.planes:
         passes[not design.transposed] = 1 + growth
+        passes[design.transposed] += 2 * design.both_planes
     packing = [count * byte / fit.pack_memory for count in passes]
     return Pace(
         fit,

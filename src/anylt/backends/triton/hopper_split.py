@@ -1,12 +1,14 @@
 """The host side of kernels/hopper_split.py: how each operand travels, and what fits in shared memory."""
 
+from typing import Any
+
 from anylt.backends.triton import hopper
 from anylt.backends.triton.arguments import HEADER_BYTES, MAX_STAGES, OWN_ALIGNMENT, Launch, Splitting
 from anylt.backends.triton.planes import CHUNKS, Planes
-from anylt.backends.triton.stored import Form
+from anylt.backends.triton.stored import Form, Stored
 from anylt.backends.triton.tiling import Tile, Tiling
 from anylt.device import Device
-from anylt.dtypes import parts_of
+from anylt.dtypes import ITEMSIZE, parts_of
 
 #: In real numbers, with the short side of the product as n.
 TILES = (
@@ -20,50 +22,66 @@ TILES = (
 )
 #: For a b that comes as planes, by the number of pieces.
 PLANE_TILES = {n: (Tile(128, 64, chunk, 8), Tile(128, 128, chunk, 8)) for n, chunk in CHUNKS.items()}
-_SLOTS = 2
-LAB = {"boxes": True, "ordered": False, "slots": 2}
+#: How many steps of b's pieces are kept, if the kernel splits it.
+_SLOTS = 3
 
 
 def routes(a: Form, tile: Tile, planes: int, device: Device) -> hopper.Routes:
     """`planes` is the number of pieces that b comes in, or 0."""
-    parts = parts_of(a.dtype)
-    depth, b_elements = tile.k * parts, tile.k * tile.n * parts**2
-    room = hopper.shared_bytes_for(tile, device) - (0 if planes else LAB["slots"] * 6 * b_elements)
-    stages = room // (4 * tile.m * depth + (2 * planes or 4) * b_elements)
-    boxed = a.is_mappable and (a.by_rows or parts == 1) and LAB["boxes"]
-    return hopper.Routes("boxes" if boxed else "elements", "registers", min(stages, MAX_STAGES), 0)
+    size, piece_bytes = ITEMSIZE[a.dtype], 2 * tile.k * tile.n * parts_of(a.dtype) ** 2
+    room = hopper.shared_bytes_for(tile, device) - (0 if planes else _SLOTS * 3 * piece_bytes)
+    stages = room // (size * tile.m * tile.k + (planes * piece_bytes or size * tile.k * tile.n))
+    return hopper.Routes("boxes" if a.is_mappable else "elements", "registers", min(stages, MAX_STAGES), 0)
 
 
-def launch(tiling: Tiling, way: hopper.Routes, planes: Planes | None, mirrored: bool, device: Device) -> Launch:
+def _lines(batch: tuple[int, ...], x: Stored, rows: int, columns: int) -> tuple[Any, int, int]:
+    """How blocks of that size are loaded: the argument, a `Splitting` run, and the bytes of a box."""
+    count, length = (rows, columns) if x.by_rows else (columns, rows)
+    if not x.form.is_mappable:
+        return x.as_lines().matrices(False, vectorised=False), 1, 0
+    boxes = x.as_lines().as_reals().boxes(batch, count, length * parts_of(x.operand.dtype))
+    return boxes, 0, rows * columns * x.operand.itemsize
+
+
+def launch(
+    tiling: Tiling, way: hopper.Routes, planes: tuple[Planes, ...], mirrored: bool, device: Device
+) -> Launch:
+    """`planes` are those of b and then of a, as far as they are split beforehand."""
     problem, tile = tiling.problem, tiling.tile
     a, b, *_, out = tiling.stored
-    parts, pieces = parts_of(problem.a.dtype), planes.pieces if planes else 3
-    depth, width = tile.k * parts, tile.n * parts
-    a_boxes = a.as_reals().boxes(problem.batch, tile.m, depth) if way.a == "boxes" else None
-    if planes:
-        b_boxes = planes.packed.boxes(problem.batch, width, depth)
-    else:
-        b_boxes = b.boxes(problem.batch, depth, width) if b.form.is_mappable and parts == 1 and LAB["boxes"] else None
-    box_bytes = depth * (4 * tile.m * bool(a_boxes) + (2 * pieces if planes else 4) * width * bool(b_boxes))
-    a_run, b_run = (4 if x.form.is_vectorisable and parts == 1 else 1 for x in (a, b))
-    how = Splitting(
-        pieces, CHUNKS[pieces], bool(planes), mirrored, box_bytes,
-        a.by_rows, b.by_rows and not planes, 1 if a_boxes else a_run, 1 if b_boxes else b_run,
-        LAB["ordered"] and tile.warps == 8,
-    )
+    parts, pieces = parts_of(problem.a.dtype), planes[0].pieces if planes else 3
+    blocks = [(b, tile.k, tile.n), (a, tile.m, tile.k)]
+    for index, (split, side) in enumerate(zip(planes, (tile.n * parts, tile.m), strict=False)):
+        blocks[index] = split.packed, side, tile.k * parts
+    (b_lines, b_run, b_bytes), (a_lines, a_run, a_bytes) = (_lines(problem.batch, *block) for block in blocks)
+    scales = [x.scales.transposed() if is_a else x.scales for is_a, x in enumerate(planes) if x.scales]
     arguments = {
-        "a": a.matrices(False, vectorised=not a_boxes),
-        "a_boxes": a_boxes,
-        "b": b.as_factor(False, tiling.signs, vectorised=not b_boxes),
-        "b_boxes": b_boxes,
-        "b_scales": planes.scales.matrices(False, broadcasts=True, vectorised=False) if planes and planes.scales else None,
+        "a": a.matrices(False, vectorised=False),
+        "a_lines": a_lines,
+        "b": b.as_factor(False, tiling.signs, vectorised=False),
+        "b_lines": b_lines,
+        "scales": tuple(x.matrices(False, broadcasts=True, vectorised=False) for x in scales),
         "out": out.matrices(False, vectorised=out.by_rows),
         **tiling.arguments(device),
-        "how": how,
+        "how": Splitting(
+            pieces=pieces,
+            chunk=CHUNKS[pieces],
+            planes=bool(planes),
+            a_planes=len(planes) > 1,
+            mirrored=mirrored,
+            box_bytes=a_bytes * (len(planes) or 1) + b_bytes * (pieces if planes else 1),
+            a_by_rows=a.by_rows or len(planes) > 1,
+            b_by_rows=b.by_rows and not planes,
+            a_run=a_run,
+            b_run=b_run,
+            parts=parts,
+        ),
         "STAGES": way.stages,
-        "SLOTS": way.stages if planes else LAB["slots"],
-        "LOADING_REGISTERS": 40 if planes and a_boxes else 88,
+        "SLOTS": way.stages if planes else _SLOTS,
+        "PREPARING_REGISTERS": 40 if planes else 72,
     }
-    options = {"num_warps": tile.warps, "maxnreg": hopper.registers_at_launch(tile.warps // 4 + 1, tile)}
+    # Single warps share a group.
+    groups = tile.warps // 4 + (1 if planes and not a_run else 2)
+    options = {"num_warps": tile.warps, "maxnreg": hopper.registers_at_launch(groups, tile)}
     name = tiling.name(f"hopper_split{pieces}")
     return Launch("hopper_split", name, arguments, tiling.schedule.workers, options, HEADER_BYTES + OWN_ALIGNMENT)

@@ -49,11 +49,12 @@ class Packing(NamedTuple):
 
     def launch(self, early_start: bool) -> Launch:
         source, packed = self.original.as_lines(), self.packed.as_lines()
-        length = 256 if packed.columns > 64 else 16
+        columns = packed.as_reals().columns
+        length = 256 if columns > 64 else 16
         lines = _BLOCK_ELEMENTS // length
-        down, across = ceil_div(packed.rows, lines), ceil_div(packed.columns, length)
+        down, across = ceil_div(packed.rows, lines), ceil_div(columns, length)
         count = math.prod(self.batch) * down * across
-        wide = needs_wide_indices(packed.rows, packed.columns, 2 * count)
+        wide = needs_wide_indices(packed.rows, columns, 2 * count)
         arguments = {
             "source": source.matrices(wide),
             "packed": packed.matrices(wide),

@@ -52,9 +52,9 @@ class Planes(NamedTuple):
         return f"split into {self.pieces} {PIECE_DTYPES[self.pieces]} pieces"
 
     def launch(self, signs: int) -> Launch:
-        original, parts = self.original, parts_of(self.original.operand.dtype)
+        original, parts, chunk = self.original, parts_of(self.original.operand.dtype), CHUNKS[self.pieces]
         if self.scales:
-            depth, width = (512, 16) if original.by_rows else (1024, 4)
+            depth, width = (1024, 16) if original.by_rows else (2048, 4)
         else:
             depth, width = (32, 128) if original.by_rows else (128, 32)
         down = 1 if self.scales else ceil_div(original.rows * parts, depth)
@@ -62,14 +62,18 @@ class Planes(NamedTuple):
         count = math.prod(self.batch) * down * across
         wide = needs_wide_indices(self.packed.rows, 2 * count)
         arguments = {
-            "source": original.as_factor(wide, signs),
+            "source": original.as_lines().matrices(wide),
+            "signs": Integer(signs) if parts > 1 else None,
             "planes": self.packed.matrices(wide),
             "scales": self.scales and self.scales.matrices(wide, vectorised=False),
+            "depth": Integer(ceil_div(original.rows * parts, chunk) * chunk, wide, 16),
+            "width": Integer(original.columns * parts, wide),
             "tiles": tiles_argument(down, across, 1 if original.by_rows else down, self.batch, wide),
             "count": Integer(count, wide),
             "DEPTH": depth,
             "WIDTH": width,
-            "CHUNK": CHUNKS[self.pieces],
+            "CHUNK": chunk,
+            "BY_ROWS": original.by_rows,
         }
         name, blocks = f"anylt_planes_{original.operand.dtype}_{self.pieces}", min(count, self.most_blocks)
-        return Launch("planes", name, arguments, blocks, {"num_warps": 8 if self.scales else 4})
+        return Launch("planes", name, arguments, blocks, {"num_warps": depth * width // 1024})

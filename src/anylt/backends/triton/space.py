@@ -32,7 +32,7 @@ class Point(NamedTuple):
     transposed: bool
     routes: hopper.Routes | None = None
     share: small.Share | None = None
-    planes: Planes | None = None
+    planes: tuple[Planes, ...] = ()
 
     def algorithm(self) -> Algorithm:
         """No knob depends on the number of rows, so a tuned algorithm can serve other token counts."""
@@ -47,7 +47,7 @@ class Point(NamedTuple):
             "split": schedule.split,
             "xcc_mapping": tiling.chiplets > 1,
             "atomic": tiling.atomic,
-            "planes": self.planes.pieces if self.planes else 0,
+            "planes": "+".join(str(x.pieces) for x in self.planes),
         }
         return Algorithm("triton", self.kernel, (*knobs.items(), *(x for x in rare.items() if x[1])))
 
@@ -58,8 +58,7 @@ class Point(NamedTuple):
         before = [packing.launch(early_start) for packing in self.packings]
         if self.tiling.atomic:
             before.append(self.tiling.clearing(early_start))
-        if self.planes:
-            before.append(self.planes.launch(self.tiling.signs))
+        before += (planes.launch(self.tiling.signs) for planes in self.planes)
         if not self.routes:
             return [*before, portable.launch(self.tiling, device, features, self.kernel)]
         if self.kernel == "hopper":
@@ -115,11 +114,12 @@ class Space:
             packings += (packing,)
             packed_bytes += packing.nbytes
         oriented = self._oriented(design.transposed, stored)
-        planes = None
-        if design.planes:
-            planes = Planes.of(oriented[1][1], self.problem.batch, design.planes, (WORKSPACE, 0), self._most_blocks)
-            packed_bytes = planes.nbytes
-            if needs_wide_indices(planes.packed.rows):
+        planes: tuple[Planes, ...] = ()
+        a, b = oriented[1][:2]
+        for x in (b, a.transposed())[: bool(design.planes) + design.both_planes]:
+            planes += (Planes.of(x, self.problem.batch, design.planes, (WORKSPACE, packed_bytes), self._most_blocks),)
+            packed_bytes += planes[-1].nbytes
+            if needs_wide_indices(planes[-1].packed.rows):
                 return
         for chiplets in dict.fromkeys((self.device.chiplets, 1)):
             tiling = Tiling(*oriented, design.tile, schedule, packed_bytes, chiplets, atomic)

@@ -69,19 +69,28 @@ def pointers(x: Matrices, outer: tensor, inner: tensor, rows: tensor, columns: t
 
 
 @triton.jit
-def signed(x: Matrices, rows: tensor, columns: tensor, values: tensor) -> tensor:
-    """See `Matrices.signs`."""
-    if x.signs is not False:
-        return tl.where(x.signs >> 2 * (rows & 1) + (columns & 1) & 1 == 0, values, -values)
+def _signed(values: tensor, signs: tensor, row: tensor, column: tensor) -> tensor:
+    return values * (1 - (signs << 1 >> 2 * row + column & 2)).to(values.dtype)
+
+
+@triton.jit
+def as_factor(lines: tensor, signs: tensor, BY_ROWS: constexpr) -> tensor:
+    """Of a right operand. Each line of complex numbers becomes two: see `Matrices.signs`."""
+    if signs is False:
+        return lines
     else:
-        return values
+        real, imaginary = lines.reshape(lines.shape[0], lines.shape[1] // 2, 2).split()
+        upper, lower = _signed(imaginary, signs, 0, 1), _signed(imaginary, signs, 1, 0)
+        even = tl.join(real, upper if BY_ROWS else lower)
+        odd = tl.join(lower if BY_ROWS else upper, _signed(real, signs, 1, 1))
+        return tl.join(even, odd).permute(0, 3, 1, 2).reshape(2 * lines.shape[0], lines.shape[1])
 
 
 @triton.jit
 def load(x: Matrices, outer: tensor, inner: tensor, rows: tensor, columns: tensor) -> tensor:
     """With zeros outside the matrix."""
     values = tl.load(pointers(x, outer, inner, rows, columns), (rows < x.rows) & (columns < x.columns), 0)
-    return signed(x, rows, columns, values)
+    return values if x.signs is False else _signed(values, x.signs, rows & 1, columns & 1)
 
 
 @triton.jit

@@ -7,143 +7,65 @@ Each chunk of K is summed by the tensor cores from zero, and added to the total 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
-from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 from triton.language import constexpr, tensor
 
-from anylt.backends.triton.arguments import Boxes, FixUp, Matrices, Splitting, Tiles
-from anylt.backends.triton.kernels import common, own_memory, pieces, rings
-from anylt.backends.triton.kernels.compat import copy_elements, tma_load
+from anylt.backends.triton.arguments import FixUp, Matrices, Splitting, Tiles
+from anylt.backends.triton.kernels import common, own_memory, pieces, rings, split_feed
 from anylt.schedule import Schedule
 
-_LOADING_WARPS = constexpr(4)
 
-
-@gluon.constexpr_function
-def _along_lines(shape: "list[int]", by_rows: bool, run: int, run_by_rows: bool) -> gl.BlockedLayout:
-    """For the loading warps: neighbouring threads follow a line, each with `run` elements of a row or a column."""
-    each = [1, run] if run_by_rows else [run, 1]
-    along = min(shape[by_rows] // each[by_rows], 32)
-    order = [1, 0] if by_rows else [0, 1]
-    threads, warps = [32 // along, along], [_LOADING_WARPS.value, 1]
-    return gl.BlockedLayout(each, threads if by_rows else threads[::-1], warps if by_rows else warps[::-1], order)
+@gluon.jit
+def _row_of(held: tensor, how: Splitting) -> tensor:
+    """Each half of a warp takes every other row, so that its reads do not meet in a bank."""
+    return held & -8 | (held & 3) << 1 | held >> 2 & 1 if how.a_by_rows and not how.a_planes else held
 
 
 @gluon.jit
-def _fetch(
-    x: Matrices,
-    boxes: Boxes,
-    slot: tensor,
-    arrival: tensor,
-    at: "tuple[tensor, ...]",
-    BY_ROWS: constexpr,
-    RUN: constexpr,
-) -> None:
-    outer, inner, top, left = at
-    if boxes is not False:
-        tma_load(boxes.map, common.box_at(boxes, outer, inner, top, left, BY_ROWS), arrival, slot)
+def _read_chunk(sums: tensor, slot: tensor, how: Splitting, START: constexpr) -> tensor:
+    """Of a, laid out for the tensor cores."""
+    rows: constexpr = sums.shape[0]
+    layout: constexpr = gl.DotOperandLayout(0, sums.type.layout, 2)
+    # Undoing the shuffle on a dummy gives the layout in which to load.
+    held, lines = gl.zeros((rows, how.chunk), gl.float32, layout), rings.as_matrix(slot, True)
+    if how.a_by_rows:
+        stored = held.reshape(rows // 8, 2, 4, how.chunk).permute(0, 2, 1, 3).reshape(held.shape)
+        x = lines.slice(START, how.chunk, 1).load(stored.type.layout)
+        x = x.reshape(rows // 8, 4, 2, how.chunk).permute(0, 2, 1, 3)
     else:
-        block = rings.as_matrix(slot, BY_ROWS)
-        layout: constexpr = _along_lines(block.shape, BY_ROWS, RUN, BY_ROWS)
-        rows = own_memory.unforeseen(top) + gl.arange(0, block.shape[0], gl.SliceLayout(1, layout))[:, None]
-        columns = own_memory.unforeseen(left) + gl.arange(0, block.shape[1], gl.SliceLayout(0, layout))[None, :]
-        inside = (rows < x.rows) & (columns < x.columns)
-        copy_elements(block, common.pointers(x, outer, inner, rows, columns), inside)
-
-
-@gluon.jit
-def _split_stage(b: Matrices, block: tensor, ring: tensor, slot: tensor, BY_ROWS: constexpr) -> None:
-    layout: constexpr = _along_lines(block.shape, BY_ROWS, 4, BY_ROWS)
-    rows = gl.arange(0, block.shape[0], gl.SliceLayout(1, layout))[:, None]
-    columns = gl.arange(0, block.shape[1], gl.SliceLayout(0, layout))[None, :]
-    thirds = pieces.thirds(block.load(layout) * common.signed(b, rows, columns, pieces.LIFT))
-    for index in gl.static_range(3):
-        rings.as_matrix(ring.index(3 * slot + index), BY_ROWS).store(thirds[index])
-    hopper.fence_async_shared()
-
-
-@gluon.jit
-def _load(
-    a: Matrices,
-    a_boxes: Boxes,
-    b: Matrices,
-    b_boxes: Boxes,
-    tiles: Tiles,
-    schedule: Schedule,
-    memory: "tuple[tensor, ...]",
-    how: Splitting,
-    BLOCK_M: constexpr,
-    BLOCK_N: constexpr,
-    BLOCK_K: constexpr,
-) -> None:
-    full, a_ring, piece_ring = memory[0], memory[1], memory[2]
-    stages: constexpr = full.shape[0]
-    slots: constexpr = piece_ring.shape[0] // how.pieces
-    worker = common.this_worker(tiles, schedule)
-    whole, turns, begin, end = common.assignment(worker, schedule)
-    stage, phase = worker * 0, worker * 0 + 1
-    # Splitting lags so far behind that the stage which is freed for a load also frees a slot for the pieces.
-    lag: constexpr = stages - slots
-    split = worker * 0 - lag
-    for turn in range(turns + (lag > 0)):
-        tile, first, last = common.piece(worker, turn, whole, begin, end, schedule)
-        outer, inner, top, left = common.locate(tile, tiles, BLOCK_M, BLOCK_N)
-        if turn == 0:
-            common.await_previous_kernel(True)
-        for step in range(first, gl.where(turn < turns, last, first + lag)):
-            own_memory.wait(stage, phase)
-            if turn < turns:
-                k, arrival = step * BLOCK_K, full.index(stage)
-                mbarrier.expect(arrival, how.box_bytes)
-                at = (outer, inner, top, k)
-                _fetch(a, a_boxes, a_ring.index(stage), arrival, at, how.a_by_rows, how.a_run)
-                if how.planes:
-                    for index in gl.static_range(how.pieces):
-                        at = (outer, inner, step * 0, (how.pieces * step + index) * b.columns + left)
-                        _fetch(b, b_boxes, piece_ring.index(how.pieces * stage + index), arrival, at, False, 0)
-                else:
-                    at = (outer, inner, k, left)
-                    _fetch(b, b_boxes, memory[3].index(stage), arrival, at, how.b_by_rows, how.b_run)
-                if a_boxes is False or b_boxes is False:
-                    async_copy.mbarrier_arrive(arrival, increment_count=False)
-            if not how.planes:
-                if split >= 0:
-                    arrived = split % stages
-                    mbarrier.wait(full.index(arrived), split // stages & 1)
-                    block = rings.as_matrix(memory[3].index(arrived), how.b_by_rows)
-                    _split_stage(b, block, piece_ring, split % slots, how.b_by_rows)
-                    own_memory.arrive(own_memory.STAGE_PREPARED + arrived, 1)
-                split += 1
-            stage, phase = rings.advance(stage, phase, stages)
-    if a_boxes is False or b_boxes is False:
-        common.instruction("cp.async.wait_all;")
+        depth: constexpr = how.chunk // how.parts
+        stored = held.reshape(rows, depth, how.parts).permute(1, 0, 2).reshape(depth, rows * how.parts)
+        x = lines.slice(START // how.parts, depth).load(stored.type.layout)
+        x = x.reshape(depth, rows, how.parts).permute(1, 0, 2)
+    return gl.convert_layout(x.reshape(held.shape), layout, assert_trivial=True)
 
 
 @gluon.jit
 def _add_chunk(
-    sums: tensor, block: tensor, piece_ring: tensor, slot: tensor, how: Splitting, START: constexpr, team: tensor, turn: tensor
+    sums: tensor, memory: "tuple[tensor, ...]", stage: tensor, slot: tensor, how: Splitting, START: constexpr
 ) -> tensor:
-    x = block.slice(START, how.chunk, 1).load(gl.DotOperandLayout(0, sums.type.layout, 2))
-    if how.pieces == 3:
-        left = pieces.thirds(x * pieces.LIFT)
+    a_rings, piece_rings = memory[1], memory[2]
+    if how.a_planes:
+        left = [rings.as_matrix(ring.index(stage), True) for ring in a_rings]
     else:
-        scale, inverse = pieces.scales(gl.max(gl.abs(x), 1))
-        left = pieces.halves(x * scale[:, None])
-    part = sums
-    if how.ordered:
-        own_memory.wait(own_memory.MAY_MULTIPLY + team, turn)
+        x = _read_chunk(sums, a_rings[0].index(stage), how, START)
+        if how.pieces == 3:
+            left = pieces.thirds(x * pieces.LIFT)
+        else:
+            scale, inverse = pieces.scales(gl.max(gl.abs(x), 1))
+            left = pieces.halves(x * scale[:, None])
+    part = gl.zeros_like(sums)
     for product in gl.static_range(3 * how.pieces - 3):
-        y = piece_ring.index(how.pieces * slot + pieces.factor(how.pieces, how.mirrored, product, 1))
+        y = piece_rings[pieces.factor(how.pieces, how.mirrored, product, 1)].index(slot)
         part = hopper.warpgroup_mma(
             left[pieces.factor(how.pieces, how.mirrored, product, 0)],
             rings.as_matrix(y, how.b_by_rows).slice(START, how.chunk),
-            part if product else gl.zeros_like(sums),
+            part,
             use_acc=product > 0,
             is_async=True,
         )
-        if how.ordered and product == 3 * how.pieces - 5:
-            own_memory.arrive(own_memory.MAY_MULTIPLY + 1 - team, 1)
     part = hopper.warpgroup_mma_wait(0, deps=[part])
-    if how.pieces == 2:
+    if how.pieces == 2 and not how.a_planes:
         part *= gl.convert_layout(inverse * pieces.LIFT, gl.SliceLayout(1, sums.type.layout))[:, None]
     return sums + part
 
@@ -152,7 +74,7 @@ def _add_chunk(
 def _compute(
     a: Matrices,
     b: Matrices,
-    b_scales: Matrices,
+    scales: "tuple[Matrices, ...]",
     out: Matrices,
     inputs: "tuple[Matrices, ...]",
     alpha: tensor,
@@ -167,16 +89,12 @@ def _compute(
     BLOCK_K: constexpr,
     EPILOGUE: constexpr,
 ) -> None:
-    full, a_ring, piece_ring = memory[0], memory[1], memory[2]
-    slots: constexpr = piece_ring.shape[0] // how.pieces
     layout: constexpr = rings.sums_layout(BLOCK_N, gl.num_warps())
-    rows = gl.arange(0, BLOCK_M, gl.SliceLayout(1, layout))[:, None]
-    columns = gl.arange(0, BLOCK_N, gl.SliceLayout(0, layout))[None, :]
+    held_rows = gl.arange(0, BLOCK_M, gl.SliceLayout(1, layout))[:, None]
+    rows, columns = _row_of(held_rows, how), gl.arange(0, BLOCK_N, gl.SliceLayout(0, layout))[None, :]
     worker = common.this_worker(tiles, schedule)
     whole, turns, begin, end = common.assignment(worker, schedule)
     stage, phase, slot = worker * 0, worker * 0, worker * 0
-    team = gl.inline_asm_elementwise("mov.u32 $0, %tid.x;", "=r", [], gl.int32, True, 1) >> 7
-    my_turn = team ^ 1
     for turn in range(turns):
         tile, first, last = common.piece(worker, turn, whole, begin, end, schedule)
         outer, inner, top, left = common.locate(tile, tiles, BLOCK_M, BLOCK_N)
@@ -188,31 +106,29 @@ def _compute(
 
         sums = gl.zeros((BLOCK_M, BLOCK_N), gl.float32, layout)
         for _ in range(last - first):
-            if how.planes:
-                mbarrier.wait(full.index(stage), phase)
-            else:
-                own_memory.wait(own_memory.STAGE_PREPARED + stage, phase)
-            block = rings.as_matrix(a_ring.index(stage), how.a_by_rows)
+            own_memory.wait(own_memory.STAGE_PREPARED + stage, phase)
             for start in gl.static_range(0, BLOCK_K, how.chunk):
-                sums = _add_chunk(sums, block, piece_ring, slot, how, start, team, my_turn)
-                my_turn ^= 1
+                sums = _add_chunk(sums, memory, stage, slot, how, start)
             own_memory.arrive(stage, 1)
-            stage, phase = rings.advance(stage, phase, full.shape[0])
-            slot, _ = rings.advance(slot, phase, slots)
+            stage, phase = rings.advance(stage, phase, memory[0].shape[0])
+            slot = rings.advance(slot, phase, memory[2][0].shape[0])[0]
 
         top, left = own_memory.unforeseen(top), own_memory.unforeseen(left)
         if how.pieces == 3:
             sums *= pieces.DROP
         else:
-            sums *= common.load_inputs((b_scales,), outer, inner, rows, left + columns)[0]
+            inverses = common.load_inputs(scales, outer, inner, top + rows, left + columns)
+            if how.a_planes:
+                sums *= inverses[1] * (1 / pieces.DROP)
+            sums *= inverses[0]
         if own_memory.any_in_warp(pieces.are_lost(gl.sum(sums, 1))):
             at = (outer, inner, top + rows, left + columns)
             sums = pieces.mended(sums, a, b, at, first * BLOCK_K, last * BLOCK_K)
 
         if not complete:
-            complete = common.hand_in(sums, rows, columns, tile, worker, schedule, fix_up)
+            complete = common.hand_in(sums, held_rows, columns, tile, worker, schedule, fix_up)
             if complete:
-                sums = common.total(sums, rows, columns, tile, schedule, fix_up)
+                sums = common.total(sums, held_rows, columns, tile, schedule, fix_up)
         if complete:
             values = common.load_inputs(inputs, outer, inner, top + rows, left + columns)
             result = gl.convert_layout(EPILOGUE(sums, alpha, beta, values), layout, assert_trivial=True)
@@ -220,20 +136,20 @@ def _compute(
 
 
 @gluon.jit
-def _ring(boxes: Boxes, DTYPE: constexpr, COUNT: constexpr, ROWS: constexpr, COLUMNS: constexpr, BY_ROWS: constexpr) -> tensor:
-    if boxes is not False:
-        return rings.for_boxes(boxes, COUNT)
+def _ring(x: tensor, RUN: constexpr, COUNT: constexpr, SIZES: constexpr, BY_ROWS: constexpr, PARTS: constexpr) -> tensor:
+    if RUN:
+        return rings.for_lines(gl.float32, COUNT, SIZES[not BY_ROWS], SIZES[BY_ROWS] * PARTS)
     else:
-        return rings.for_matrices(DTYPE, COUNT, ROWS, COLUMNS, BY_ROWS)
+        return rings.for_boxes(x, COUNT)
 
 
 @gluon.jit
 def kernel(
     a: Matrices,
-    a_boxes: Boxes,
+    a_lines: tensor,
     b: Matrices,
-    b_boxes: Boxes,
-    b_scales: Matrices,
+    b_lines: tensor,
+    scales: "tuple[Matrices, ...]",
     out: Matrices,
     inputs: "tuple[Matrices, ...]",
     alpha: tensor,
@@ -248,33 +164,39 @@ def kernel(
     how: Splitting,
     STAGES: constexpr,
     SLOTS: constexpr,
-    LOADING_REGISTERS: constexpr,
+    PREPARING_REGISTERS: constexpr,
 ) -> None:
-    copies: constexpr = a_boxes is False or b_boxes is False
+    copies: constexpr = how.a_run + how.b_run > 0
+    preparing_warps: constexpr = 1 if how.planes else 4
     full = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
     for stage in gl.static_range(STAGES):
         # Each thread that copies elements arrives once, beside the one that expects the boxes.
-        mbarrier.init(full.index(stage), 1 + 32 * _LOADING_WARPS * copies)
+        mbarrier.init(full.index(stage), 1 + 128 * copies)
         own_memory.init_barrier(stage, gl.num_warps())
-        own_memory.init_barrier(own_memory.STAGE_PREPARED + stage, _LOADING_WARPS)
-    for team in gl.static_range(2):
-        own_memory.init_barrier(own_memory.MAY_MULTIPLY + team, 4)
-    a_ring = _ring(a_boxes, gl.float32, STAGES, BLOCK_M, BLOCK_K, how.a_by_rows)
-    if how.planes:
-        memory = (full, a_ring, rings.for_boxes(b_boxes, how.pieces * STAGES))
+        own_memory.init_barrier(own_memory.STAGE_PREPARED + stage, preparing_warps)
+    depth: constexpr = BLOCK_K // how.parts
+    if how.a_planes:
+        a_rings = [rings.for_boxes(a_lines, STAGES) for _ in (0, 1)]
     else:
-        piece_ring = rings.for_matrices(gl.bfloat16, 3 * SLOTS, BLOCK_K, BLOCK_N, how.b_by_rows)
-        b_ring = _ring(b_boxes, gl.float32, STAGES, BLOCK_K, BLOCK_N, how.b_by_rows)
-        memory = (full, a_ring, piece_ring, b_ring)  # type: ignore[assignment]
+        a_rings = [_ring(a_lines, how.a_run, STAGES, (BLOCK_M, depth), how.a_by_rows, how.parts)]
+    # Each piece has a ring of its own, or the compiler would put barriers between their stores.
+    if how.planes:
+        memory = (full, a_rings, [rings.for_boxes(b_lines, STAGES) for _ in (0, 1, 2)[: how.pieces]])
+    else:
+        lines: constexpr = BLOCK_K if how.b_by_rows else BLOCK_N
+        piece_rings = [rings.for_lines(gl.bfloat16, SLOTS, lines, BLOCK_K * BLOCK_N // lines) for _ in (0, 1, 2)]
+        b_ring = _ring(b_lines, how.b_run, STAGES, (depth, BLOCK_N // how.parts), how.b_by_rows, how.parts)
+        memory = (full, a_rings, piece_rings, b_ring)  # type: ignore[assignment]
     hopper.fence_async_shared()
     # fmt: off
     gl.warp_specialize(
         [
-            (_compute, (a, b, b_scales, out, inputs, alpha, beta, tiles, schedule, fix_up, memory, how,
+            (_compute, (a, b, scales, out, inputs, alpha, beta, tiles, schedule, fix_up, memory, how,
                         BLOCK_M, BLOCK_N, BLOCK_K, EPILOGUE)),
-            (_load, (a, a_boxes, b, b_boxes, tiles, schedule, memory, how, BLOCK_M, BLOCK_N, BLOCK_K)),
+            (split_feed.prepare, (b, tiles, schedule, memory, how)),
+            (split_feed.load, (a_lines, b_lines, (a.rows, b.columns), tiles, schedule, memory, how, BLOCK_M, BLOCK_N, BLOCK_K)),
         ],
-        [_LOADING_WARPS if copies or not how.planes else 1],
-        [LOADING_REGISTERS],
+        [preparing_warps, 4 if copies else 1],
+        [PREPARING_REGISTERS, 40],
     )
     # fmt: on

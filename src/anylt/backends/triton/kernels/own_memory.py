@@ -78,7 +78,7 @@ def wait(index: tensor, phase: tensor) -> None:
 @gluon.jit
 def unforeseen(corner: tensor) -> tensor:
     """A tile's first row or column. What follows from it is then computed where it is used, and takes no registers."""
-    return gl.multiple_of(gl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [corner], gl.int32, False, 1), 16)
+    return gl.multiple_of(gl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [corner], gl.int32, False, 1), 8)
 
 
 @gluon.jit

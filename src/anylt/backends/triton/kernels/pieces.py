@@ -22,7 +22,7 @@ def factor(count: int, mirrored: bool, product: int, side: int) -> int:
 
     Matrix units truncate, so the smallest products come first. The transposed problem takes them in the same order.
     """
-    order = ((2, 0), (0, 2), (1, 1), (1, 0), (0, 1), (0, 0))
+    order = ((2, 0), (0, 2), (1, 1), (0, 1), (1, 0), (0, 0))
     return order[product if count == 3 else product + 3][side != mirrored]
 
 

@@ -22,18 +22,10 @@ def for_boxes(x: Boxes, COUNT: constexpr) -> tensor:
     return gl.allocate_shared_memory(x.map.dtype, _ring_shape(COUNT, x.map.block_shape), x.map.layout)
 
 
-@gluon.constexpr_function
-def _lines(rows: int, columns: int, by_rows: bool) -> list[int]:
-    return [rows, columns] if by_rows else [columns, rows]
-
-
 @gluon.jit
-def for_matrices(
-    DTYPE: constexpr, COUNT: constexpr, ROWS: constexpr, COLUMNS: constexpr, BY_ROWS: constexpr
-) -> tensor:
-    block: constexpr = _lines(ROWS, COLUMNS, BY_ROWS)
-    layout: constexpr = gl.NVMMASharedLayout.get_default_for(block, DTYPE)
-    return gl.allocate_shared_memory(DTYPE, _ring_shape(COUNT, block), layout)
+def for_lines(DTYPE: constexpr, COUNT: constexpr, LINES: constexpr, LENGTH: constexpr) -> tensor:
+    layout: constexpr = gl.NVMMASharedLayout.get_default_for([LINES, LENGTH], DTYPE)
+    return gl.allocate_shared_memory(DTYPE, [COUNT, LINES, LENGTH], layout)
 
 
 @gluon.jit
