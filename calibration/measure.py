@@ -32,7 +32,7 @@ def worth_timing(ranked: Sequence[Candidate]) -> list[Candidate]:
         knobs = dict(candidate.algorithm.knobs)
         kind = (
             candidate.algorithm.kernel,
-            *(knobs.get(x) for x in ("tile", "packed", "store", "stages")),
+            *(knobs.get(x) for x in ("tile", "packed", "store", "stages", "planes")),
         )
         if candidate.seconds <= _FAR * ranked[0].seconds:
             close = rank < _MOST_CLOSE and candidate.seconds <= _CLOSE * ranked[0].seconds
@@ -43,7 +43,8 @@ def worth_timing(ranked: Sequence[Candidate]) -> list[Candidate]:
 def _entrants(session: Session, case: Case) -> tuple[Selection, list[Candidate]]:
     arguments = case.arguments()
     activation = arguments.pop("activation")
-    selection, _ = select(arguments, 1, 1, activation, {"device": session.device}, specs_allowed=True)
+    options = {"device": session.device, "precision": arguments.pop("precision", "full")}
+    selection, _ = select(arguments, 1, 1, activation, options, specs_allowed=True)
     ranked = selection.candidates()
     ours = worth_timing([c for c in ranked if c.algorithm.backend == "triton"])
     theirs = [c for c in ranked if c.algorithm.backend.endswith("blaslt")][:1]

@@ -59,6 +59,33 @@ def _wide(draw: random.Random) -> Case:
     return Case(m, n, k, dtype, layout, 1 if bias else draw.choice((1, 1, 1, 64)), bias and layout == "NT")
 
 
+def _single(draw: random.Random) -> Case:
+    multiple = draw.choice((1, 4, 32, 32))
+    m, n = _size(draw, 1, 3e4, draw.choice((1, multiple))), _size(draw, 100, 1e4, multiple)
+    m, n = (m, n) if draw.random() < 0.8 else (n, m)
+    k = _size(draw, 64, 5e5 if draw.random() < 0.1 else 8192, multiple)
+    dtype = draw.choice(("float32",) * 3 + ("complex64",))
+    precision = draw.choice(("full", "full", "full", "high", "tf32"))
+    return Case(m, n, k, dtype, draw.choice(("NN", "NN", "NT", "NT", "TN")), precision=precision)
+
+
+def _large_single(draw: random.Random) -> Case:
+    multiple = draw.choice((1, 4, 32, 32))
+    m, n, k = (_size(draw, 500, 8192, multiple) for _ in range(3))
+    return replace(_single(draw), m=m, n=n, k=k, precision=draw.choice(("full", "high", "high")))
+
+
+def _batched_single(draw: random.Random) -> Case:
+    return replace(_batched(draw), dtype=draw.choice(("float32", "float32", "complex64", "float64")))
+
+
+def _double(draw: random.Random) -> Case:
+    m, n = _size(draw, 1, 300), _size(draw, 8, draw.choice((300, 1e4)), 8)
+    m, n = (m, n) if draw.random() < 0.7 else (n, m)
+    dtype = draw.choice(("float64", "complex128"))
+    return Case(m, n, _size(draw, 64, 5e5, 8), dtype, draw.choice(("NN", "NT", "TN")))
+
+
 def _small(draw: random.Random) -> Case:
     side = draw.choice((2, 3, 4, 5, 6, 8, 8, 12, 16, 16, 20, 24, 32, 32, 48))
     n = draw.choice((1, side, side, side))
@@ -78,6 +105,10 @@ KINDS: dict[str, tuple[Callable[[random.Random], Case], int, float]] = {
     "unaligned": (_unaligned, 160, 5e11),
     "batched": (_batched, 50, 2e11),
     "wide": (_wide, 130, 3e10),
+    "single": (_single, 380, 1e11),
+    "large_single": (_large_single, 70, 2.5e11),
+    "batched_single": (_batched_single, 70, 3e10),
+    "double": (_double, 110, 2e10),
     "small": (_small, 90, 2e10),
     "tall": (_tall, 16, 2e10),
 }

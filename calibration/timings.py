@@ -38,8 +38,9 @@ def _record(data: dict[str, Any]) -> Record:
     device = Device(**data["device"] | {"location": Location(*data["device"]["location"])})
     arguments = case.arguments()
     activation = arguments.pop("activation")
-    request = checked_request(describe(arguments, specs_allowed=True), 1, 1, activation, parse_options({}))
-    space = Space(request.problem, device, capabilities.device_features(device))
+    options = parse_options({"precision": arguments.pop("precision", "full")})
+    request = checked_request(describe(arguments, specs_allowed=True), 1, 1, activation, options)
+    space = Space(request.problem, device, capabilities.device_features(device), request.constraints)
     points: list[tuple[Point, Design | None]] = [
         (point, design)
         for design in designs_for(space.kind)[0]

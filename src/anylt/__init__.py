@@ -1,6 +1,7 @@
 """One matmul API over cuBLASLt, hipBLASLt, generated kernels and the host's BLAS."""
 
-from anylt.api import linear, matmul, plan, tune
+from anylt.api import linear, matmul, plan, presplit, tune
+from anylt.arrays.presplit import Presplit
 from anylt.backends.base import Algorithm
 from anylt.device import Device
 from anylt.errors import BackendNotFound, Error, InvalidInput, Unsupported
@@ -18,6 +19,7 @@ __all__ = [
     "Error",
     "InvalidInput",
     "Plan",
+    "Presplit",
     "Spec",
     "Support",
     "Unsupported",
@@ -25,6 +27,7 @@ __all__ = [
     "linear",
     "matmul",
     "plan",
+    "presplit",
     "supported_archs",
     "supports",
     "tune",

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+from anylt.arrays.presplit import Presplit
+from anylt.planning import presplitting
 from anylt.planning.calls import call
 from anylt.planning.plan import Plan, make_plan, name_arguments
 
@@ -46,6 +48,14 @@ def linear(
     Takes the options of `matmul`.
     """
     return call(True, x, w, None, bias, residual, out, 1, 1, activation, options)
+
+
+def presplit(w: Any, *, axis: int = -1, precision: str = "full") -> Presplit:
+    """A float32 weight, split once for the products of that `precision`. It can be either factor of a product.
+
+    `axis` is the one that is summed over: -1 for `linear`'s weight, 0 for `matmul`'s b.
+    """
+    return presplitting.presplit(w, axis, precision)
 
 
 def plan(

@@ -20,14 +20,14 @@ class Operand(NamedTuple):
     alignment: int
     conjugated: bool = False
     negated: bool = False
+    pieces: int = 0
 
     @property
     def itemsize(self) -> int:
         return ITEMSIZE[self.dtype]
 
     def transposed(self) -> "Operand":
-        dtype, batch, row, column, alignment, conjugated, negated = self
-        return Operand(dtype, batch, column, row, alignment, conjugated, negated)
+        return Operand(self.dtype, self.batch, self.column, self.row, *self[4:])
 
     def line_alignment(self, pitch: int) -> int:
         """The alignment in bytes that every line has, in every batch, if lines are `pitch` elements apart."""

@@ -82,9 +82,8 @@ class Request:
             *outer, row, column = [0] * (len(batch) + 2 - len(axes)) + [
                 s * (length != 1) for length, s in axes
             ]
-            operands.append(
-                Operand(spec.dtype, tuple(outer), row, column, spec.alignment, spec.conjugated, spec.negated)
-            )
+            facts = spec.alignment, spec.conjugated, spec.negated, spec.pieces
+            operands.append(Operand(spec.dtype, tuple(outer), row, column, *facts))
         k = a[-1][0] * self.has_product
         return Problem(
             tuple(batch), m, n, k, tuple(operands), self.epilogue, self.sum_dtype, self.epilogue_dtype

@@ -37,8 +37,9 @@ def _integers(values: Iterable[int], argument: str) -> tuple[int, ...]:
 class Spec:
     """An array's shape, dtype, strides (in elements; C-contiguous by default) and address alignment in bytes.
 
-    `conjugated` and `negated` describe PyTorch's lazy views. Strides that address nothing (of an axis of
-    length 1, or of an empty array) are made canonical, so that equivalent arrays have equal specs.
+    `conjugated` and `negated` describe PyTorch's lazy views. `pieces` is a `Presplit`'s: that many planes of
+    16-bit pieces follow the values in memory. Strides that address nothing (of an axis of length 1, or of an
+    empty array) are made canonical, so that equivalent arrays have equal specs.
     """
 
     shape: tuple[int, ...]
@@ -47,6 +48,7 @@ class Spec:
     alignment: int
     conjugated: bool
     negated: bool
+    pieces: int
 
     def __init__(
         self,
@@ -56,6 +58,7 @@ class Spec:
         alignment: int = FULL_ALIGNMENT,
         conjugated: bool = False,
         negated: bool = False,
+        pieces: int = 0,
     ) -> None:
         shape = _integers(shape, "shape")
         if len(shape) > MAX_RANK or min(shape, default=0) < 0 or math.prod(shape) >= 2**63:
@@ -80,6 +83,7 @@ class Spec:
         assign(self, "alignment", min(alignment, FULL_ALIGNMENT))
         assign(self, "conjugated", conjugated)
         assign(self, "negated", negated)
+        assign(self, "pieces", pieces)
 
     @property
     def nbytes(self) -> int:
@@ -109,5 +113,6 @@ class Spec:
             f" {self.alignment}-byte aligned" * (self.alignment < FULL_ALIGNMENT),
             " conjugated" * self.conjugated,
             " negated" * self.negated,
+            f" presplit into {self.pieces} pieces" * bool(self.pieces),
         ]
         return f"{self.dtype}{list(self.shape)}{''.join(notes)}"

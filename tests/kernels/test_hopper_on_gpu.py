@@ -1,4 +1,4 @@
-"""Every route of the Hopper kernel, on ragged sizes, between NaNs, with integers on which nothing rounds."""
+"""Every route of the Hopper kernels, on ragged sizes, between NaNs, with integers on which nothing rounds."""
 
 import math
 from functools import cache
@@ -9,6 +9,7 @@ from anylt.backends.triton import backend, hopper
 from anylt.probe import capabilities
 from anylt.probe.live import device_at, resolve_location
 from kernels.hopper_routes import ROUTES
+from kernels.split_routes import SPLIT_ROUTES
 from support.cases import Call
 from support.targets import Size
 
@@ -85,3 +86,17 @@ def test_more_tiles_than_workers(target, device, route):
     call = Call(target, case, whole=True)
     plan = call.plan()
     check_each([plan.with_algorithm(point.algorithm()) for point in points], call)
+
+
+@pytest.mark.parametrize("route", SPLIT_ROUTES, ids=str)
+def test_split_routes(target, device, route):
+    """With few tiles, and with more than there are workers. An Inf in each operand takes the plain path."""
+    for long, k in ((397, 653), (40_001 // math.prod(route.batch), 333)):
+        case = route.case(long, k)
+        values = Call(target, case, whole=True).values
+        if route.dtype == "float32":
+            values["a"][..., -1, -1], values["b"][..., 70, 2] = math.inf, -math.inf
+        call = Call(target, case, whole=True, values=values)
+        plan = call.plan()
+        points = sorted(route.points(case, device), key=lambda point: point.tiling.schedule.shared)
+        check_each([plan.with_algorithm(point.algorithm()) for point in (points[0], points[-1])], call)

@@ -4,6 +4,7 @@ import pytest
 
 from kernels.compiled import compiled
 from kernels.hopper_routes import ROUTES
+from kernels.split_routes import SPLIT_ROUTES
 from support.cases import Case
 from support.kernels import GPUS, launches_of, needs_triton, points_of, tile_size
 from support.layouts import TRANSPOSED, Layout
@@ -48,6 +49,18 @@ def test_hopper(route):
     assert bool(code.instructions("UTMASTG")) == (route.out == "boxes")
 
 
+@pytest.mark.parametrize("route", SPLIT_ROUTES, ids=str)
+def test_hopper_split(route):
+    device = GPUS["sm_90"]
+    *passes, launch = launches_of(route.points(route.case(), device)[-1], device)
+    code = compiled_to_fit(launch, device)
+    assert {".BF16" in text for text in code.instructions("HGMMA")} == {"2" not in route.planes}
+    assert_products_overlap(code)
+    for each in (code, *(compiled_to_fit(x, device) for x in passes)):
+        # The conversion of single numbers is too slow.
+        assert not each.instructions(r"F2F\.B?F16")
+
+
 @pytest.mark.parametrize(
     ("arch", "kernel", "dtype", "instruction"),
     [
@@ -56,6 +69,10 @@ def test_hopper(route):
         ("sm_80", "portable", "int8", r"IMMA\.16832\.S8\.S8"),
         ("sm_80", "portable", "float32", "FFMA"),
         ("sm_80", "portable", "float64", "DMMA"),
+        ("sm_80", "portable", "complex128", "DMMA"),
+        ("sm_80", "portable_split", "float32", r"HMMA\.16816\.F32\.BF16"),
+        ("sm_90", "portable_split", "complex64", r"HGMMA.*\.BF16"),
+        ("sm_100", "portable_split", "float32", "UTCHMMA"),
         ("sm_90", "portable", "float16", "HGMMA"),
         ("sm_90", "portable", "int32", "IMAD"),
         ("sm_90", "portable_tma", "bfloat16", r"HGMMA.*\.BF16"),

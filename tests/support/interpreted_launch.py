@@ -21,6 +21,7 @@ from triton.runtime.interpreter import InterpreterBuilder, TensorHandle, interpr
 from triton.runtime.jit import JITFunction
 
 from anylt.backends.triton.arguments import BRANCHES, TRITON_TYPES, Address, FixUp, Integer, Scalar, TensorMap
+from anylt.backends.triton.kernels import pieces
 from anylt.backends.triton.kernels.compile import constant_for
 from support.kernels import materialise
 
@@ -117,9 +118,12 @@ def _cast(builder, source, to):
 
 
 def _dot(builder, a, b, sums, *precision):
-    left, right = (_numbers(x).astype(sums.data.dtype) for x in (a, b))
+    # Matrix units round once, after adding their products to the sums.
+    wide = np.float64 if a.dtype.scalar == tl.bfloat16 else sums.data.dtype
+    left, right = (_numbers(x).astype(wide) for x in (a, b))
     # Not BLAS, whose rounding depends on where a row is.
-    return TensorHandle(np.einsum("ik,kj->ij", left, right) + sums.data, sums.dtype.scalar)
+    total = np.einsum("ik,kj->ij", left, right) + sums.data
+    return TensorHandle(total.astype(sums.data.dtype), sums.dtype.scalar)
 
 
 def _splat(builder, to, scalar):
@@ -129,6 +133,11 @@ def _splat(builder, to, scalar):
 
 def _tanh(x):
     return tl.tensor(TensorHandle(np.tanh(x.handle.data), x.dtype), x.type)
+
+
+def _peeled(x, dtype):
+    """It is inline assembly."""
+    return x.to(dtype), x - x.to(dtype).to(tl.float32)
 
 
 @contextlib.contextmanager
@@ -144,6 +153,7 @@ def _interpreting():
         patch.setattr(InterpreterBuilder, "cast_impl", _cast)
         patch.setattr(InterpreterBuilder, "create_dot", _dot)
         patch.setattr(InterpreterBuilder, "create_splat", _splat)
+        patch.setattr(pieces, "peeled", _peeled)
         patch.setattr(libdevice, "tanh", _tanh)
         # Since NumPy 2.4, int() refuses an array of one element.
         patch.setattr(tl.tensor, "__index__", lambda self: self.handle.data.item())

@@ -83,6 +83,7 @@ def _offer_only_the_largest_tile(patch):
         return (tile._replace(k=max(tile.k, 32)),)
 
     patch.setattr(portable_tiles, "tiles", largest)
+    patch.setattr(portable_tiles, "SPLIT_TILES", portable_tiles.SPLIT_TILES[-1:])
 
 
 def _keep_designs_apart(patch):

@@ -4,14 +4,11 @@ import importlib
 import sys
 from typing import Any
 
-from anylt.arrays.base import Library
+from anylt.arrays.base import LIBRARY_OF_TYPE, Library
 from anylt.errors import InvalidInput, Unsupported
 
 _ADAPTERS = {"numpy.ndarray": "numpy", "torch.Tensor": "torch", "cupy.ndarray": "cupy"}
 _UNSUPPORTED = {"jax": "JAX", "jaxlib": "JAX", "pyopencl": "pyopencl"}
-
-#: The adapter for each array type seen so far.
-LIBRARY_OF_TYPE: dict[type, Library] = {}
 
 
 def library_named(name: str) -> Library:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
@@ -10,6 +11,23 @@ from typing import Any
 from anylt.device import Location
 from anylt.epilogue import ACTIVATIONS
 from anylt.spec import Spec
+
+#: The adapter for each array type seen so far.
+LIBRARY_OF_TYPE: dict[type, "Library"] = {}
+
+
+def guard_by_fingerprints(arrays: Sequence[Any]) -> Callable[..., bool]:
+    kinds = [*map(type, arrays)]
+    fingerprints = [LIBRARY_OF_TYPE[kind].fingerprint for kind in kinds]
+    expected = [*map(operator.call, fingerprints, arrays)]
+
+    def matches(*later: Any) -> bool:
+        try:
+            return [*map(type, later)] == kinds and [*map(operator.call, fingerprints, later)] == expected
+        except RuntimeError:  # an array without strides or memory, which `spec` will name
+            return False
+
+    return matches
 
 
 class Library(ABC):
@@ -46,16 +64,7 @@ class Library(ABC):
 
     def guard(self, arrays: Sequence[Any]) -> Callable[..., bool]:
         """A cheap test that later arrays are like these, alignment aside. It may wrongly say no."""
-        fingerprint, kinds = self.fingerprint, [*map(type, arrays)]
-        expected = [*map(fingerprint, arrays)]
-
-        def matches(*later: Any) -> bool:
-            try:
-                return [*map(type, later)] == kinds and [*map(fingerprint, later)] == expected
-            except RuntimeError:  # an array without strides or memory, which `spec` will name
-                return False
-
-        return matches
+        return guard_by_fingerprints(arrays)
 
     def byte_range(self, array: Any, spec: Spec) -> tuple[int, int]:
         """`Spec.byte_range`, for a library whose strides a Spec cannot always express."""

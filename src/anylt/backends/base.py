@@ -10,6 +10,7 @@ from anylt.device import Device
 from anylt.errors import InvalidInput, Unsupported
 from anylt.request import Request
 from anylt.schedule import Schedule, assignment, piece
+from anylt.spec import Spec
 
 Knob = int | str | bool
 
@@ -107,8 +108,22 @@ class Offer(NamedTuple):
     prepare: Callable[[], None] = lambda: None
 
 
+class Splitter(NamedTuple):
+    """Writes a weight's pieces after it: see `Spec.pieces`."""
+
+    pieces: int
+    #: Of both.
+    nbytes: int
+    #: (the weight's address, stream)
+    run: Callable[[int, int], None]
+
+
 class Backend(ABC):
     name: str
+
+    def splitter(self, weight: Spec, precision: str, device: Device) -> Splitter | None:
+        """For a dense [n, k] weight; None if no kernel would use its pieces."""
+        return None
 
     @abstractmethod
     def offer(self, request: Request, device: Device, workspace_limit: int) -> Offer:

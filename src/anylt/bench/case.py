@@ -8,6 +8,7 @@ from anylt import api, dtypes
 from anylt.epilogue import ACTIVATIONS
 from anylt.errors import InvalidInput
 from anylt.planning.plan import Plan
+from anylt.request import PRECISIONS
 from anylt.spec import Spec, alignment_of
 
 LAYOUTS = ("NN", "NT", "TN", "TT")
@@ -30,6 +31,8 @@ class Case:
     offset: int = 0
     #: Unused elements after each stored row of a and of b.
     padding: int = 0
+    #: Ours. Peers always run at full precision.
+    precision: str = "full"
     name: str = field(default="", compare=False)
 
     def __post_init__(self) -> None:
@@ -40,6 +43,8 @@ class Case:
             raise InvalidInput(f"layout {self.layout!r} is not known; use {', '.join(LAYOUTS)}")
         if self.activation not in (None, *ACTIVATIONS):
             raise InvalidInput(f"activation {self.activation!r} is not one of {', '.join(ACTIVATIONS)}")
+        if self.precision not in PRECISIONS:
+            raise InvalidInput(f"precision {self.precision!r} is not one of {', '.join(PRECISIONS)}")
         # Refuses sizes that no array can have.
         _ = self.specs(), self.out
 
@@ -78,7 +83,13 @@ class Case:
 
     def arguments(self) -> dict[str, Any]:
         """Those of `plan` and `tune`."""
-        return dict(zip(("a", "b", "bias"), self.specs(), strict=False), activation=self.activation)
+        return dict(zip(("a", "b", "bias"), self.specs(), strict=False), **self.options())
+
+    def options(self) -> dict[str, Any]:
+        """As users would write them."""
+        return {"activation": self.activation} | (
+            {} if self.precision == "full" else {"precision": self.precision}
+        )
 
     def plan(self, **options: Any) -> Plan:
         return api.plan(**self.arguments(), **options)
@@ -91,6 +102,7 @@ class Case:
             "bias" * self.bias,
             self.activation,
             f"offset {self.offset}" * bool(self.offset),
+            self.precision * (self.precision != "full"),
             f"ld+{self.padding}" * bool(self.padding),
         ]
         return " ".join(filter(None, words))

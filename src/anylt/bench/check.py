@@ -43,7 +43,9 @@ class Reference(PartReference):
         a, b, *bias = operands
         matrices = [a, b.T if case.is_linear else b, *(rig.xp.broadcast_to(x, self._shape) for x in bias)]
         epilogue = Epilogue(("bias",) * len(bias), case.activation)
-        formula = Formula(epilogue, dtypes.sum_dtype(case.dtype, case.dtype), case.dtype)
+        formula = Formula(
+            epilogue, dtypes.sum_dtype(case.dtype, case.dtype), case.dtype, precision=case.precision
+        )
         super().__init__(rig, formula, matrices, Part(batches, rows, columns))
 
     def accuracy(self, result: Any) -> Accuracy:

@@ -31,7 +31,7 @@ def _entry(rig: Rig, function: Callable[..., Any], sets: Sequence[Operands]) -> 
 
 def our_function(case: Case, options: Mapping[str, Any]) -> Callable[..., Any]:
     """The default call, as a function of the case's operands."""
-    options = {"activation": case.activation, **options}
+    options = {**case.options(), **options}
     if case.is_linear:
         return partial(api.linear, **options)
     return lambda a, b, bias=None: api.matmul(a, b, bias=bias, **options)

@@ -6,9 +6,8 @@ from anylt import dtypes, timing
 from anylt.bench.case import Case
 from anylt.bench.session import Session
 
-_REAL_PARTS = {"complex64": "float32", "complex128": "float64"}
-#: An fp32 product can be had from six 16-bit ones.
-_HALF_PRODUCTS_PER_SINGLE = 6
+#: How many 16-bit products an fp32 one costs, by precision.
+_HALF_PRODUCTS = {"full": 6, "high": 3, "tf32": 2}
 _SECONDS = 0.05
 
 
@@ -24,11 +23,13 @@ class Roofline:
 
     def seconds(self, case: Case) -> float:
         self.bandwidth = self.bandwidth or self._measure_bandwidth()
-        dtype = _REAL_PARTS.get(case.dtype, case.dtype)
+        dtype = dtypes.real_of(case.dtype)
         if not self._session.on_gpu:
             rate = self._rate("float32" if dtype in dtypes.HALVES else dtype)
-        elif dtype == "float32":
-            rate = max(self._rate(dtype), self._rate(self._session.default_dtype) / _HALF_PRODUCTS_PER_SINGLE)
+        elif dtype == "float32" and case.precision in _HALF_PRODUCTS:
+            rate = max(
+                self._rate(dtype), self._rate(self._session.default_dtype) / _HALF_PRODUCTS[case.precision]
+            )
         else:
             rate = self._rate(dtype)
         return max(case.nbytes / self.bandwidth, case.flops / rate)

@@ -85,12 +85,30 @@ def square(scale: Scale) -> Iterator[Case]:
         yield Case(side, side, side, scale.dtype)
 
 
+def single(scale: Scale) -> Iterator[Case]:
+    """Large float32 and complex64 products, in each layout."""
+    shrink = 1 if scale.on_gpu else 8
+    for dtype in ("float32", "complex64"):
+        for m, n, k, layout in [
+            (1500, 1500, 1500, "NN"),
+            (2048, 2048, 2048, "NT"),
+            (3001, 3001, 3001, "NN"),
+            (4096, 4096, 4096, "NN"),
+            (8192, 3072, 2048, "NT"),
+            (2560, 5120, 7000, "TN"),
+            (6000, 6000, 6000, "TT"),
+            (8192, 8192, 8192, "NN"),
+        ]:
+            yield Case(m // shrink, n // shrink, k // shrink, dtype, layout)
+
+
 #: Suites of products, which are checked and timed against the peers.
 PRODUCTS: dict[str, Callable[[Scale], Iterator[Case]]] = {
     "layers": layers,
     "unaligned": unaligned,
     "small": small,
     "square": square,
+    "single": single,
 }
 #: Suites that take their own measurements.
 OVERHEADS: dict[str, Callable[[Session], Iterator[Overhead]]] = {

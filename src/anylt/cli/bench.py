@@ -23,7 +23,7 @@ def bench(
     files: options.Files = None,
     suite: Annotated[
         list[str] | None,
-        typer.Option(help="layers (default), unaligned, small, square, host or startup. Repeatable."),
+        typer.Option(help="layers (default), unaligned, small, square, single, host or startup. Repeatable."),
     ] = None,
     csv: options.Csv = None,
     tokens: Annotated[
@@ -37,6 +37,7 @@ def bench(
     layout: options.Layout = None,
     bias: options.Bias = False,
     activation: options.Activation = None,
+    precision: options.Precision = None,
     peers: Annotated[
         list[str] | None,
         typer.Option(
@@ -66,7 +67,7 @@ def bench(
 
     paths, names, counts = [*(files or ()), *(csv or ())], options.words(suite), options.token_counts(tokens)
     sizes = options.sizes(m, n, k) if m or n or k else None
-    given = options.given_fields(batch, dtype, layout, bias, activation)
+    given = options.given_fields(batch, dtype, layout, bias, activation, precision)
     if not (paths or names or sizes):
         names = ["layers"]
     known = [*suites.PRODUCTS, *suites.OVERHEADS]

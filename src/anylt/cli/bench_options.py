@@ -31,6 +31,7 @@ Dtype = Annotated[
 Layout = Annotated[str | None, _option("--layout", "NN (default), NT (a linear layer), TN or TT; row-major.")]
 Bias = Annotated[bool, _option("--bias", "Add a bias to each row.")]
 Activation = Annotated[str | None, _option("--activation", "relu, gelu, gelu_tanh, silu, sigmoid or tanh.")]
+Precision = Annotated[str | None, _option("--precision", "For fp32: full (default), ieee, high or tf32.")]
 Backend = Annotated[str | None, typer.Option("--backend", help="Force one of anylt's backends.")]
 Device = Annotated[
     str | None, typer.Option("--device", help="An index, cuda:N or cpu; by default the first.")
@@ -49,7 +50,12 @@ def device_argument(device: str | None) -> int | str | None:
 
 
 def given_fields(
-    batch: int | None, dtype: str | None, layout: str | None, bias: bool, activation: str | None
+    batch: int | None,
+    dtype: str | None,
+    layout: str | None,
+    bias: bool,
+    activation: str | None,
+    precision: str | None,
 ) -> dict[str, Any]:
     """The fields of a `Case` that the command line sets."""
     fields = {
@@ -58,6 +64,7 @@ def given_fields(
         "layout": layout and layout.upper(),
         "bias": bias,
         "activation": activation and activation.lower(),
+        "precision": precision and precision.lower(),
     }
     return {name: value for name, value in fields.items() if value}
 

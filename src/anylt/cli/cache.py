@@ -84,6 +84,7 @@ def warm(
     layout: options.Layout = None,
     bias: options.Bias = False,
     activation: options.Activation = None,
+    precision: options.Precision = None,
     backend: options.Backend = None,
     device: options.Device = None,
     as_json: options.Json = False,
@@ -101,7 +102,7 @@ def warm(
     store.loaded()
     location = resolve_location(options.device_argument(device))
     fields = options.with_default_dtype(
-        options.given_fields(batch, dtype, layout, bias, activation), location
+        options.given_fields(batch, dtype, layout, bias, activation, precision), location
     )
     listed = options.listed_cases([*(files or ()), *(csv or ())], (m, n, k), tokens, fields)
     if obstacle := cache.obstacle("kernels"):

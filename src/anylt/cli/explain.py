@@ -22,6 +22,7 @@ def explain(
     layout: options.Layout = None,
     bias: options.Bias = False,
     activation: options.Activation = None,
+    precision: options.Precision = None,
     backend: options.Backend = None,
     device: options.Device = None,
     plot: Annotated[
@@ -39,7 +40,7 @@ def explain(
     sizes = options.sizes(m, n, k)
     location = resolve_location(options.device_argument(device))
     fields = options.with_default_dtype(
-        options.given_fields(batch, dtype, layout, bias, activation), location
+        options.given_fields(batch, dtype, layout, bias, activation, precision), location
     )
     case = Case(*sizes, **fields)
     plan = case.plan(device=str(location), backend=backend)

@@ -22,6 +22,7 @@ def tune(
     layout: options.Layout = None,
     bias: options.Bias = False,
     activation: options.Activation = None,
+    precision: options.Precision = None,
     backend: options.Backend = None,
     device: options.Device = None,
     budget: Annotated[
@@ -52,7 +53,7 @@ def tune(
     if revalidate:
         notes.append(f"Entries for this device that were measured before an upgrade: {len(jobs)}.")
     if (paths := [*(files or ()), *(csv or ())]) or m or n or k or tokens or not revalidate:
-        given = options.given_fields(batch, dtype, layout, bias, activation)
+        given = options.given_fields(batch, dtype, layout, bias, activation, precision)
         listed = options.listed_cases(
             paths, (m, n, k), tokens, options.with_default_dtype(given, target.location)
         )

@@ -46,6 +46,7 @@ class Formula(NamedTuple):
     out_dtype: str
     alpha: int = 1
     beta: int = 1
+    precision: str = "full"
 
 
 class Part(NamedTuple):
@@ -61,7 +62,7 @@ class PartReference:
 
     def __init__(self, scratch: Scratch, formula: Formula, matrices: Sequence[Any], part: Part) -> None:
         """`matrices` are a, b and the epilogue's inputs, each broadcast to [*batch, rows, columns]."""
-        epilogue, sum_dtype, out_dtype, alpha, beta = formula
+        epilogue, sum_dtype, out_dtype, alpha, beta, precision = formula
         library = self._library = scratch.library
         self._dtype = dtypes.epilogue_dtype(out_dtype, "float64")
         a, b, *inputs = matrices
@@ -72,6 +73,7 @@ class PartReference:
         a = self._lines(a, self._rows)
         b = self._lines(b.swapaxes(-1, -2), self._columns).swapaxes(-1, -2)
         exact, magnitudes = alpha * (a @ b), abs(alpha) * (abs(a) @ abs(b))
+        products = abs(exact)
         terms = {name: self._elements(x) for name, x in zip(epilogue.inputs, inputs, strict=True)}
         # Libraries that do not fuse the epilogue round after each of its steps.
         rounded = abs(exact) if terms or epilogue.activation else 0
@@ -93,6 +95,10 @@ class PartReference:
         roundoff = _UNIT_ROUNDOFF[sum_dtype] or _UNIT_ROUNDOFF[dtypes.epilogue_dtype(sum_dtype, out_dtype)]
         # Doubled for the reference's own error and the slope of an activation.
         summing = 2 * roundings * roundoff
+        if precision == "tf32":
+            # Each operand keeps 11 bits. If it is truncated, the errors add up as the products do.
+            summing += 2.0**-9 * min(1, 4 / math.sqrt(k))
+            rounded = rounded + 2.0**-9 / _UNIT_ROUNDOFF[out_dtype] * products
         underflow = _SMALLEST_FLOAT16 if out_dtype == "float16" else 1e-30
         self._exact = exact
         self._bound = summing * magnitudes + _UNIT_ROUNDOFF[out_dtype] * (abs(exact) + rounded) + underflow

@@ -1,13 +1,17 @@
 """Turns a call's arrays into specs, one library and one device."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from anylt.arrays import library_of
 from anylt.arrays.base import Library
+from anylt.arrays.presplit import Presplit, values_of
 from anylt.device import Location
 from anylt.errors import InvalidInput
 from anylt.spec import Spec
+
+_FACTORS = ("a", "b", "x", "w")
 
 
 class Described(NamedTuple):
@@ -24,8 +28,13 @@ def describe(arguments: Mapping[str, Any], *, specs_allowed: bool) -> Described:
         if specs_allowed and isinstance(array, Spec):
             specs[name] = array
             continue
+        pieces = 0
+        if type(array) is Presplit:
+            if name not in _FACTORS:
+                raise InvalidInput(f"{name} is presplit, which only the two factors of a product may be")
+            pieces, array = array.pieces, values_of(array)
         own = library_of(array, name)
-        specs[name] = own.spec(array, name)
+        specs[name] = replace(own.spec(array, name), pieces=pieces) if pieces else own.spec(array, name)
         if library is None:
             first, library, location = name, own, own.location(array)
         elif own is not library:

@@ -4,7 +4,8 @@ import threading
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from anylt.arrays import LIBRARY_OF_TYPE
+from anylt.arrays.base import LIBRARY_OF_TYPE
+from anylt.arrays.presplit import values_of
 from anylt.planning.executor import Executor
 from anylt.planning.options import checked_number
 from anylt.planning.plan import Plan, make_plan, name_arguments
@@ -67,7 +68,7 @@ def call(
         if c is not None and beta == 0:
             del arguments["c"]
         arrays = tuple(arguments.values())
-        entry = _Entry(plan.executor(LIBRARY_OF_TYPE[type(a)], arrays), plan)
+        entry = _Entry(plan.executor(LIBRARY_OF_TYPE[type(values_of(a))], arrays), plan)
         if key is not None:
             _remember(key, entry, generation)
     elif c is not None and beta == 0:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from anylt.arrays import library_named
-from anylt.arrays.base import Library
+from anylt.arrays.base import Library, guard_by_fingerprints
+from anylt.arrays.presplit import Presplit, values_of
 from anylt.backends.base import Algorithm, Piece
 from anylt.device import HOST, Device
 from anylt.errors import InvalidInput, Unsupported
@@ -136,7 +137,8 @@ class Plan:
         arguments = name_arguments(self._request.linear, a, b, c, bias, residual, out)
         library = self._check(arguments)
         arrays = tuple(arguments[name] for name in self._request.names if name in arguments)
-        shortcut = library.guard(arrays), self.executor(library, arrays)
+        guard = guard_by_fingerprints if Presplit in map(type, arrays) else library.guard
+        shortcut = guard(arrays), self.executor(library, arrays)
         if out is None:
             self._allocating = shortcut
         else:
@@ -159,7 +161,7 @@ class Plan:
         specs.setdefault("out", Spec(self._request.out.shape, self._request.out.dtype))
         for name, spec in specs.items():
             planned = self._specs[name]
-            fields = ("dtype", "shape", "strides", "conjugated", "negated")
+            fields = ("dtype", "shape", "strides", "conjugated", "negated", "pieces")
             wrong = [field for field in fields if getattr(spec, field) != getattr(planned, field)]
             if location != HOST and spec.alignment < planned.alignment:
                 wrong.append("alignment")
@@ -172,6 +174,9 @@ class Plan:
 
     def executor(self, library: Library, arrays: tuple[Any, ...]) -> executor.Executor:
         """What runs arrays laid out like these, which are in the request's order, with no further checks."""
+        if Presplit in map(type, arrays):
+            execute = self.executor(library, (*map(values_of, arrays),))
+            return lambda arrays, alpha, beta: execute((*map(values_of, arrays),), alpha, beta)
         if len(arrays) < len(self._request.specs):
             return executor.allocating(self._selection, self._choice, library)
         return executor.writing(self._selection, self._choice, library, arrays)

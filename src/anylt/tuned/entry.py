@@ -1,6 +1,5 @@
 """One tuned choice, as version 1 of the file format has it."""
 
-import dataclasses
 import importlib
 import json
 import os
@@ -63,7 +62,9 @@ def _layout(operand: Operand) -> str:
     steps = "".join(str(s) if s in (0, 1) else "n" for s in (*operand.batch, operand.row, operand.column))
     pitches = [stride for stride in (operand.row, operand.column) if stride != 1]
     alignment = min(map(operand.line_alignment, pitches or [0]))
-    views = " conjugated" * operand.conjugated + " negated" * operand.negated
+    views = (
+        " conjugated" * operand.conjugated + " negated" * operand.negated + " presplit" * bool(operand.pieces)
+    )
     return f"{operand.dtype} strides={steps} alignment={alignment}{views}"
 
 
@@ -150,7 +151,7 @@ class Entry:
             "untuned_us": microseconds(untuned_seconds),
             "tuned_at": datetime.now(UTC).isoformat(timespec="milliseconds"),
             "versions": current_versions(rivals),
-            "arrays": {name: dataclasses.asdict(spec) for name, spec in specs},
+            "arrays": {name: {f: getattr(spec, f) for f in _SCHEMA["arrays"][0]} for name, spec in specs},
         }
         return cls(json.loads(json.dumps(data)))
 

@@ -87,6 +87,8 @@ def tune(
     require_compiling("tuning")
     selection, (specs, library, _) = select(arguments, alpha, beta, activation, options, specs_allowed=True)
     request = selection.request
+    if any(spec.pieces for spec in request.specs):
+        raise Unsupported("tune takes no presplit operand; pass the weight itself, or use lt.plan")
     scratch = _scratch_for(library, selection.device.location)
     if 0 in request.out.shape or not request.problem.k:
         plan = TunedPlan(selection, selection.choose_untuned(), specs, alpha, beta)

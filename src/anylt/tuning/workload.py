@@ -50,7 +50,8 @@ class Workload:
             spec = Spec(shape, x.dtype, strides, conjugated=x.conjugated, negated=x.negated)
             self._matrices.append(scratch.view(each.pool, each.first, spec))
         self._parts = list(self._cut_into_parts())
-        formula = Formula(request.epilogue, request.sum_dtype, request.out.dtype, _ALPHA, _BETA)
+        types = request.sum_dtype, request.out.dtype
+        formula = Formula(request.epilogue, *types, _ALPHA, _BETA, request.constraints.precision)
         # A result in one part is computed once for all candidates; a larger one would not fit.
         inputs, parts = self._matrices[:-1], self._parts
         self._reference = lru_cache(1)(lambda index: PartReference(scratch, formula, inputs, parts[index]))

@@ -34,8 +34,9 @@ class Solution(NamedTuple):
 class Matmul:
     def __init__(self, handles: Handles, gemm: Gemm) -> None:
         self._handles, self._lt, self._gemm, vendor = handles, handles.lt, gemm, handles.lt.vendor
+        compute_type = vendor.compute_types["tf32" if gemm.tf32 else gemm.sum_dtype]
         self._description = Descriptor(
-            self._lt, "MatmulDesc", vendor.compute_types[gemm.sum_dtype], vendor.data_types[gemm.sum_dtype]
+            self._lt, "MatmulDesc", compute_type, vendor.data_types[gemm.sum_dtype]
         )
         attributes = vendor.matmul_attributes
         self._description.set(attributes["transa"], vendor.operations[gemm.a.operation])
@@ -67,7 +68,7 @@ class Matmul:
         for letter, matrix in zip("abcd", self._gemm[:4], strict=True):
             if (attribute := vendor.preferences.get(f"min_alignment_{letter}_bytes")) is not None:
                 preference.set(attribute, matrix.alignment)
-        for setting in vendor.safe_preferences:
+        for setting in vendor.tf32_preferences if self._gemm.tf32 else vendor.safe_preferences:
             preference.set(*setting)
         return preference
 

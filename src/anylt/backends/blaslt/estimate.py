@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from anylt.backends.blaslt.gemm import Gemm
 from anylt.cost import CONSTANTS, Rates, overlapped
-from anylt.dtypes import ITEMSIZE, real_of
+from anylt.dtypes import COMPLEXES, ITEMSIZE, parts_of, real_of
 from anylt.spec import FULL_ALIGNMENT
 
 
@@ -40,6 +40,10 @@ def family_of(gemm: Gemm) -> str:
     """A library falls back on older kernels if a 16-bit matrix is misaligned, and on slower ones if it is odd."""
     size = ITEMSIZE[real_of(gemm.a.dtype)]
     alignment = min(gemm.a.alignment, gemm.b.alignment, gemm.d.alignment)
+    if gemm.tf32:
+        return "vendor_tf32" + "_unaligned" * (alignment < FULL_ALIGNMENT)
+    if gemm.a.dtype in COMPLEXES and gemm.batch == 1:
+        return f"vendor_{gemm.a.dtype}"
     if size <= 2 and alignment < FULL_ALIGNMENT:
         family = "vendor_even" if alignment > 2 else "vendor_odd"
     else:
@@ -59,8 +63,11 @@ def microseconds(gemm: Gemm, rates: Rates) -> float:
         )
     else:
         padded, each = m * n * k, fit.vector
+    arithmetic = rates.arithmetic(a.dtype)
+    if gemm.tf32:
+        arithmetic = max(arithmetic, rates.matrix / 2 / parts_of(a.dtype) ** 2)
     parts = (
-        2e6 * batch * padded / (rates.units * rates.arithmetic(a.dtype) * fit.efficiency),
+        2e6 * batch * padded / (rates.units * arithmetic * fit.efficiency),
         1e6 * (read / fit.memory + written / fit.writing) / rates.memory,
         batch * each / rates.units,
         min(k * fit.chain, fit.split),

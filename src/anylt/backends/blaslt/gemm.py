@@ -29,6 +29,8 @@ class Gemm(NamedTuple):
     batch: int
     sum_dtype: str
     fused: tuple[str, ...]
+    #: The library may round float32 operands to TF32.
+    tf32: bool = False
 
 
 class Places(NamedTuple):

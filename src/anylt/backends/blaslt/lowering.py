@@ -54,7 +54,9 @@ def lower(request: Request, vendor: Vendor) -> Lowered:
         return lowered
     in_out = request.out.dtype == request.sum_dtype == request.epilogue_dtype
     for sums in [request.out] * in_out + [Spec(request.out.shape, request.sum_dtype)]:
-        bare = Request((*request.specs[:2], sums), Epilogue(), request.linear, True, request.dtype)
+        bare = Request(
+            (*request.specs[:2], sums), Epilogue(), request.linear, True, request.dtype, request.constraints
+        )
         if lowered := _fused(bare, vendor):
             return lowered._replace(sums=sums)
     raise Unsupported("a size or a stride does not fit in 31 bits")
@@ -120,6 +122,6 @@ def _fused(request: Request, vendor: Vendor) -> Lowered | None:
     c = matrix(inputs[addend], problem.m, problem.n, transposable=False) if addend else d
     if c is None or c.dtype != d.dtype:
         return None
-    return Lowered(
-        staging, Gemm(a, b, c, d, problem.batch_size, request.sum_dtype, fused), swapped, loop, addend, None
-    )
+    tf32 = request.constraints.precision == "tf32" and "tf32" in vendor.compute_types
+    gemm = Gemm(a, b, c, d, problem.batch_size, request.sum_dtype, fused, tf32)
+    return Lowered(staging, gemm, swapped, loop, addend, None)

@@ -10,7 +10,7 @@ class Vendor(NamedTuple):
     #: What its functions start with.
     prefix: str
     data_types: Mapping[str, int]
-    #: By the dtype of the sums.
+    #: By the dtype of the sums, and "tf32" if the library has that mode.
     compute_types: Mapping[str, int]
     #: "N", "T" and "C".
     operations: Mapping[str, int]
@@ -22,6 +22,8 @@ class Vendor(NamedTuple):
     preferences: Mapping[str, int]
     #: Settings that keep the contract: (preference, value, bytes).
     safe_preferences: tuple[tuple[int, int, int], ...]
+    #: The same for precision="tf32".
+    tf32_preferences: tuple[tuple[int, int, int], ...]
     #: What names an algorithm: attribute and bytes, by knob. Empty where the library gives each a name.
     algorithm_attributes: Mapping[str, tuple[int, int]]
     algorithm_bytes: int
@@ -36,7 +38,8 @@ class Vendor(NamedTuple):
     handle_bytes: int
 
 
-_INPUT_TF32, _GAUSSIAN = 0x04 << 16, 1 << 32
+_ANY_ARITHMETIC, _INPUT_TF32, _GAUSSIAN = 2**64 - 1, 0x04 << 16, 1 << 32
+_PARTIAL_SUMS_IN_COMPUTE_TYPE = (3, 2, 4)
 
 CUBLASLT = Vendor(
     name="cublaslt",
@@ -51,7 +54,7 @@ CUBLASLT = Vendor(
         "int32": 10,
         "bfloat16": 14,
     },
-    compute_types={"float32": 68, "complex64": 68, "float64": 70, "complex128": 70, "int32": 72},
+    compute_types={"float32": 68, "complex64": 68, "float64": 70, "complex128": 70, "int32": 72, "tf32": 77},
     operations={"N": 0, "T": 1, "C": 2},
     # Its GELU takes an approximate tanh, whose error shows in 16-bit results.
     epilogues={(): 1, ("relu",): 2, ("bias",): 4, ("bias", "relu"): 6},
@@ -64,12 +67,9 @@ CUBLASLT = Vendor(
         "min_alignment_c_bytes": 7,
         "min_alignment_d_bytes": 8,
     },
-    safe_preferences=(
-        # Partial sums of a split K stay in the compute type.
-        (3, 2, 4),
-        # No TF32, whatever the environment says, and no three-product complex arithmetic.
-        (12, (2**64 - 1) & ~(_INPUT_TF32 | _GAUSSIAN), 8),
-    ),
+    # No TF32, whatever the environment says, and no three-product complex arithmetic.
+    safe_preferences=(_PARTIAL_SUMS_IN_COMPUTE_TYPE, (12, _ANY_ARITHMETIC & ~(_INPUT_TF32 | _GAUSSIAN), 8)),
+    tf32_preferences=(_PARTIAL_SUMS_IN_COMPUTE_TYPE, (12, _ANY_ARITHMETIC & ~_GAUSSIAN, 8)),
     algorithm_attributes={
         "id": (0, 4),
         "tile": (1, 4),
@@ -101,6 +101,7 @@ HIPBLASLT = Vendor(
     layout_attributes={"batch_count": 0, "strided_batch_offset": 1},
     preferences={"max_workspace_bytes": 1},
     safe_preferences=(),
+    tf32_preferences=(),
     algorithm_attributes={},
     algorithm_bytes=24,
     heuristic_result_bytes=56,

@@ -167,6 +167,8 @@ class Splitting(NamedTuple):
     a_planes: bool
     #: The kernel computes the transposed product.
     mirrored: bool
+    #: Chunks are added by Kahan's method.
+    compensates: bool
     #: What tensor maps bring in a step.
     box_bytes: int
     a_by_rows: bool

@@ -6,20 +6,23 @@ from typing import Any
 
 from anylt import cost, dtypes
 from anylt.arrays.base import Library
-from anylt.backends.base import Backend, Candidate, Copy, Launcher, Offer, Rejection, pieces_of
+from anylt.backends.base import Backend, Candidate, Copy, Launcher, Offer, Rejection, Splitter, pieces_of
 from anylt.backends.staging import Staging, conversions, empty_offer
 from anylt.backends.triton import self_test
 from anylt.backends.triton.arguments import Launch
 from anylt.backends.triton.compiler import COMPILER
 from anylt.backends.triton.launcher import KernelCall, kernel_call
+from anylt.backends.triton.planes import Planes
 from anylt.backends.triton.ranking import ranked
 from anylt.backends.triton.space import Point, Space
 from anylt.device import Device
+from anylt.epilogue import Epilogue
 from anylt.errors import BackendNotFound, Unsupported
 from anylt.probe import capabilities
 from anylt.problem import BatchLoop, Problem
 from anylt.request import Constraints, Request
 from anylt.runtime.base import GPU_RUNTIMES, gpu_at
+from anylt.spec import Spec
 
 _KERNEL_BATCH_MODES = 2
 #: Token counts whose kernels are compiled in the background once a weight has been seen.
@@ -47,7 +50,8 @@ _LIKELY_ROWS = (
     1536,
     3072,
 )
-_SMALLEST_WEIGHT = 1 << 15
+_SMALLEST_WEIGHT, _MANY_ROWS = 1 << 15, 8192
+_WEIGHT_DTYPES = (*dtypes.HALVES, "float32")
 
 
 def load_kernels(launches: list[Launch], device: Device) -> list[KernelCall]:
@@ -115,7 +119,7 @@ class _Options:
     def prepare_other_rows(self) -> None:
         """If b looks like a weight, start compiling what other token counts will need."""
         problem = self.problem
-        if problem.batch or problem.a.dtype not in dtypes.HALVES or problem.n * problem.k < _SMALLEST_WEIGHT:
+        if problem.batch or problem.a.dtype not in _WEIGHT_DTYPES or problem.n * problem.k < _SMALLEST_WEIGHT:
             return
         a, b, *inputs, out = problem.operands
         if a.column == out.column == 1 and a.row in (0, problem.k) and out.row in (0, problem.n):
@@ -132,7 +136,7 @@ class _Options:
 
     def _candidate(self, seconds: float, point: Point) -> Candidate:
         names = self.staging.request.names
-        packs = tuple(Copy(names[p.original.source], p.nbytes, p.reason()) for p in (*point.packings, *point.planes))
+        packs = tuple(Copy(names[p.original.source], p.nbytes, p.reason()) for p in point.passes)
         copies, build = self.staging.copies + packs, partial(self._build, point)
         return Candidate(
             *(point.algorithm(), self.seconds(seconds), build, point.tiling.workspace_bytes, copies),
@@ -147,22 +151,46 @@ class _Options:
         return self.staging.before(launch, self.device.location)
 
 
+def _features(device: Device) -> frozenset[str]:
+    """Raises unless our kernels can run on the device."""
+    if capabilities.compiler_version() is None:
+        raise BackendNotFound("Triton 3.6 or newer is not installed; run `pip install triton`")
+    if device.location.runtime not in GPU_RUNTIMES:
+        raise Unsupported("it needs a GPU")
+    if not (support := capabilities.capabilities(device.arch).support):
+        raise Unsupported(support.reason)
+    return capabilities.device_features(device)
+
+
 class Triton(Backend):
     name = "triton"
 
     def offer(self, request: Request, device: Device, workspace_limit: int) -> Offer:
-        if capabilities.compiler_version() is None:
-            raise BackendNotFound("Triton 3.6 or newer is not installed; run `pip install triton`")
-        if device.location.runtime not in GPU_RUNTIMES:
-            raise Unsupported("it needs a GPU")
-        if not (support := capabilities.capabilities(device.arch).support):
-            raise Unsupported(support.reason)
+        features = _features(device)
         if 0 in request.out.shape:
             return empty_offer(self.name)
-        options = _Options(request, device, capabilities.device_features(device), workspace_limit)
+        options = _Options(request, device, features, workspace_limit)
         if options.best is None:
             raise Unsupported(options.refusal(workspace_limit))
         return Offer(options.seconds(options.best[0]), options.candidates, options.prepare_other_rows)
+
+    def splitter(self, weight: Spec, precision: str, device: Device) -> Splitter | None:
+        (n, k), constraints = weight.shape, Constraints(precision=precision)
+        specs = Spec((_MANY_ROWS, k), "float32"), weight, Spec((_MANY_ROWS, n), "float32")
+        request = Request(specs, Epilogue(), True, True, "float32", constraints)
+        try:
+            features = _features(device)
+            points = Space(request.problem, device, features, constraints).points() if n > 1 else ()
+            usable = (x for x in points if x.planes and x.planes[0].original.source == 1 and not x.packings)
+            if (point := min(usable, key=lambda x: x.planes[0].pieces, default=None)) is None:
+                return None
+            self_test.require(point, device)
+            planes = Planes.after(point.planes[0].original._replace(source=0), (), point.planes[0].pieces)
+            (call,) = load_kernels([planes.launch(0)], device)
+        except (BackendNotFound, Unsupported):
+            return None
+        nbytes = planes.packed.offset + planes.nbytes
+        return Splitter(planes.pieces, nbytes, lambda address, stream: call((address,), 1, 1, stream))
 
 
 BACKENDS = {"triton": Triton()}

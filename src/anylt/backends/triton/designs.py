@@ -42,6 +42,8 @@ class Kind(NamedTuple):
     is_deep: bool
     #: Real and complex arrays meet in the epilogue.
     is_mixed: bool
+    #: Into how many pieces a, and b, is already split along K.
+    presplit: tuple[int, int]
     device: Device
     features: frozenset[str]
 
@@ -72,6 +74,7 @@ class Kind(NamedTuple):
             constraints.precision,
             problem.k * parts_of(problem.a.dtype) >= SHALLOWEST_SPLIT,
             len({x.dtype in COMPLEXES for x in problem.operands}) > 1,
+            (problem.a.pieces * (problem.a.column == 1), problem.b.pieces * (problem.b.row == 1)),
             device,
             features,
         )
@@ -149,7 +152,11 @@ def _why_not_split(kind: Kind) -> str:
         return "takes float32, or complex64 with a complex epilogue"
     if kind.precision == "ieee":
         return "precision='ieee' asks for float32 multiply-adds"
-    return "" if kind.is_deep else f"with under {SHALLOWEST_SPLIT} real products in a sum, it would be less accurate"
+    return (
+        ""
+        if kind.is_deep
+        else f"with under {SHALLOWEST_SPLIT} real products in a sum, it would be less accurate"
+    )
 
 
 def _why_not_hopper_split(kind: Kind) -> str:
@@ -157,8 +164,9 @@ def _why_not_hopper_split(kind: Kind) -> str:
 
 
 def _orientations(kind: Kind) -> Iterator[tuple[bool, int, int]]:
-    """Each with its m and n. The short side is best as n; where neither is short, the layouts decide."""
-    for transposed in {kind.is_wide, kind.is_wide and min(kind.m, kind.n) < _LONGEST_SIDE}:
+    """Each with its m and n. The short side is best as n, but of two long ones a presplit one may be."""
+    either = min(kind.m, kind.n) == _LONGEST_SIDE
+    for transposed in {kind.is_wide, bool(kind.presplit[0]) if either else kind.is_wide}:
         yield (True, kind.n, kind.m) if transposed else (False, kind.m, kind.n)
 
 
@@ -175,11 +183,15 @@ def _hopper_split(kind: Kind) -> Iterator[Design]:
             for packs in sorted({_UNPACKED, (False, right), (left, right)}):
                 pack = packs[::-1] if transposed else packs
                 for tile in _fitting(tiles, max(m, 64), n):
-                    routes = hopper_split.routes(kind.oriented(transposed, pack)[0], tile, planes, kind.device)
+                    routes = hopper_split.routes(
+                        kind.oriented(transposed, pack)[0], tile, planes, kind.device
+                    )
                     yield Design("hopper_split", tile, transposed, pack, routes, planes)
             if planes == 2 and dtype not in COMPLEXES:
                 routes = hopper_split.routes(Form(dtype, True), tiles[-1], planes, kind.device)
-                yield Design("hopper_split", tiles[-1], transposed, _UNPACKED, routes, planes, both_planes=True)
+                yield Design(
+                    "hopper_split", tiles[-1], transposed, _UNPACKED, routes, planes, both_planes=True
+                )
 
 
 def _why_not_portable_split(kind: Kind) -> str:
@@ -194,7 +206,7 @@ def _why_not_portable_split(kind: Kind) -> str:
 def _portable_split(kind: Kind) -> Iterator[Design]:
     tiles = [tile.of(kind.forms[0].dtype) for tile in portable_tiles.SPLIT_TILES]
     for transposed, m, n in _orientations(kind):
-        for tile in _fitting(tiles, m, n):
+        for tile in _fitting(tiles, m, max(n, 16)):
             yield Design("portable_split", tile, transposed, _UNPACKED)
 
 
@@ -214,15 +226,20 @@ def _portable(kind: Kind) -> Iterator[Design]:
         ways.add(("portable", (not a.is_vectorisable, not b.is_vectorisable)))
         if "tma" in kind.features and a.dtype in HALVES and not kind.batch_invariant:
             ways.add(("portable_tma", (not a.is_mappable, not b.is_mappable)))
+    # A complex right operand is loaded twice, so it should be the smaller one.
+    transposed = a.dtype in COMPLEXES and kind.is_wide and not kind.batch_invariant
+    m, n = (kind.n, kind.m) if transposed else (kind.m, kind.n)
     if kind.batch_invariant:
         # Another tile could take other matrix instructions, which may round differently.
         fitting = _fitting(tiles, 64, 64)[-1:]
     else:
-        fitting = [*(tile.of(a.dtype) for tile in kind.one_step_tiles), *_fitting(tiles, kind.m, kind.n)]
+        fitting = [
+            *(tile.of(a.dtype) for tile in kind.one_step_tiles),
+            *_fitting(tiles, max(m, 16), max(n, 16)),
+        ]
     for kernel, pack in sorted(ways):
         for tile in fitting[-1:] if kernel == "portable_tma" else fitting:
-            # A complex right operand is loaded twice, so it should be the smaller one.
-            yield Design(kernel, tile, a.dtype in COMPLEXES and kind.is_wide and not kind.batch_invariant, pack)
+            yield Design(kernel, tile, transposed, pack)
 
 
 @lru_cache(1024)

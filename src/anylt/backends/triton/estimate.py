@@ -155,7 +155,8 @@ class Pace(NamedTuple):
 def family_of(design: Design, kind: Kind) -> str:
     dtype = kind.forms[0].dtype
     if design.kernel not in ("portable", "portable_tma"):
-        return design.kernel + f"_planes{design.planes}" * (bool(design.planes) + design.both_planes)
+        planes = f"_{design.planes}_planes" * bool(design.planes)
+        return design.kernel + planes + "_of_both" * design.both_planes
     return "portable" if ITEMSIZE[dtype] <= 2 else f"portable_{8 * ITEMSIZE[real_of(dtype)]}"
 
 
@@ -224,9 +225,8 @@ def pace_of(design: Design, kind: Kind, rates: Rates) -> Pace:
         fetching += count * ragged / (fetched * (4 if routes else tile.warps))
     drain = elements / fit.drain + (tile.m if out.by_rows else tile.n) * fit.line
     passes = [2.0 * is_packed for is_packed in design.pack]
-    if design.planes:
-        passes[not design.transposed] = 1 + growth
-        passes[design.transposed] += 2 * design.both_planes
+    for index in (not design.transposed, design.transposed)[: bool(design.planes) + design.both_planes]:
+        passes[index] = (1 + growth) * (kind.presplit[index] != design.planes)
     packing = [count * byte / fit.pack_memory for count in passes]
     return Pace(
         fit,

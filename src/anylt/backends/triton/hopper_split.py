@@ -24,6 +24,8 @@ TILES = (
 PLANE_TILES = {n: (Tile(128, 64, chunk, 8), Tile(128, 128, chunk, 8)) for n, chunk in CHUNKS.items()}
 #: How many steps of b's pieces are kept, if the kernel splits it.
 _SLOTS = 3
+#: Vendors sum thin products as a tree, which errs less than a plain sum of chunks.
+_COMPENSATED_COLUMNS = 32
 
 
 def routes(a: Form, tile: Tile, planes: int, device: Device) -> hopper.Routes:
@@ -44,7 +46,12 @@ def _lines(batch: tuple[int, ...], x: Stored, rows: int, columns: int) -> tuple[
 
 
 def launch(
-    tiling: Tiling, way: hopper.Routes, planes: tuple[Planes, ...], mirrored: bool, device: Device
+    tiling: Tiling,
+    way: hopper.Routes,
+    planes: tuple[Planes, ...],
+    mirrored: bool,
+    batch_invariant: bool,
+    device: Device,
 ) -> Launch:
     """`planes` are those of b and then of a, as far as they are split beforehand."""
     problem, tile = tiling.problem, tiling.tile
@@ -69,6 +76,7 @@ def launch(
             planes=bool(planes),
             a_planes=len(planes) > 1,
             mirrored=mirrored,
+            compensates=tile.n * parts <= _COMPENSATED_COLUMNS and not batch_invariant,
             box_bytes=a_bytes * (len(planes) or 1) + b_bytes * (pieces if planes else 1),
             a_by_rows=a.by_rows or len(planes) > 1,
             b_by_rows=b.by_rows and not planes,
@@ -84,4 +92,6 @@ def launch(
     groups = tile.warps // 4 + (1 if planes and not a_run else 2)
     options = {"num_warps": tile.warps, "maxnreg": hopper.registers_at_launch(groups, tile)}
     name = tiling.name(f"hopper_split{pieces}")
-    return Launch("hopper_split", name, arguments, tiling.schedule.workers, options, HEADER_BYTES + OWN_ALIGNMENT)
+    return Launch(
+        "hopper_split", name, arguments, tiling.schedule.workers, options, HEADER_BYTES + OWN_ALIGNMENT
+    )

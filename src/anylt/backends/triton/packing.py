@@ -13,7 +13,9 @@ _BLOCK_ELEMENTS = 4096
 _CACHE_LINE_BYTES = 128
 
 
-def dense_batch(operand: Operand, batch: tuple[int, ...], size: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def dense_batch(
+    operand: Operand, batch: tuple[int, ...], size: int
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The batch lengths and strides of a copy whose matrices have `size` elements. What is broadcast stays so."""
     own = tuple(n if stride else 1 for n, stride in zip(batch, operand.batch, strict=True))
     return own, tuple(size * math.prod(own[i + 1 :]) * (n > 1) for i, n in enumerate(own))

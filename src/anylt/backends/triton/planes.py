@@ -6,7 +6,13 @@ from typing import NamedTuple
 from anylt.backends.triton.arguments import Integer, Launch
 from anylt.backends.triton.packing import dense_batch
 from anylt.backends.triton.stored import Form, Stored
-from anylt.backends.triton.tiling import ceil_div, needs_wide_indices, tiles_argument, workspace_aligned
+from anylt.backends.triton.tiling import (
+    MOST_BLOCKS,
+    ceil_div,
+    needs_wide_indices,
+    tiles_argument,
+    workspace_aligned,
+)
 from anylt.dtypes import parts_of
 from anylt.problem import Operand
 from anylt.spec import FULL_ALIGNMENT
@@ -48,10 +54,17 @@ class Planes(NamedTuple):
             nbytes += workspace_aligned(math.prod(own) * columns * 4)
         return cls(original, pieces, packed, scales, own, nbytes, most_blocks)
 
+    @classmethod
+    def after(cls, original: Stored, batch: tuple[int, ...], pieces: int) -> "Planes":
+        """Those of a presplit weight, which follow its values."""
+        place = original.source, workspace_aligned(4 * original.rows * original.columns)
+        return cls.of(original, batch, pieces, place, MOST_BLOCKS)
+
     def reason(self) -> str:
         return f"split into {self.pieces} {PIECE_DTYPES[self.pieces]} pieces"
 
     def launch(self, signs: int) -> Launch:
+        """See `Matrices.signs`."""
         original, parts, chunk = self.original, parts_of(self.original.operand.dtype), CHUNKS[self.pieces]
         if self.scales:
             depth, width = (1024, 16) if original.by_rows else (2048, 4)

@@ -52,4 +52,6 @@ def launch(tiling: Tiling, device: Device, features: frozenset[str], kernel: str
         else min(_STAGES, device.shared_memory_bytes // stage_bytes)
     )
     options = {"num_warps": tile.warps, "num_stages": stages}
-    return Launch("portable", tiling.name(kernel.removesuffix("_tma")), arguments, tiling.schedule.workers, options)
+    return Launch(
+        "portable", tiling.name(kernel.removesuffix("_tma")), arguments, tiling.schedule.workers, options
+    )

@@ -9,7 +9,7 @@ _TILES = {
     1: (Tile(32, 32, 64, 4, 4), Tile(64, 64, 128, 4, 3), Tile(128, 128, 128, 8, 2)),
     2: (Tile(16, 16, 64, 1, 16), Tile(32, 32, 64, 4, 4), Tile(64, 64, 64, 4, 3), Tile(128, 128, 64, 8, 2)),
     4: (Tile(16, 16, 64, 4, 8), Tile(32, 32, 32, 4, 4), Tile(64, 64, 32, 4, 3)),
-    8: (Tile(16, 16, 32, 2, 8), Tile(64, 64, 16, 4, 3)),
+    8: (Tile(16, 16, 32, 2, 8), Tile(16, 64, 32, 4, 3), Tile(64, 16, 32, 4, 3), Tile(64, 64, 16, 4, 3)),
 }
 
 # The next two are fitted to the compiler's counts of registers and shared memory, not timed. Triton 3.9
@@ -31,7 +31,12 @@ _COMPACT_TILES = {
 }
 _COMPACT_SHARED_BYTES = 64 << 10
 
-SPLIT_TILES = (Tile(16, 16, 32, 1, 16), Tile(32, 32, 32, 2, 8), Tile(64, 16, 32, 4, 4), Tile(64, 64, 32, 4, 3))
+SPLIT_TILES = (
+    Tile(16, 16, 32, 1, 16),
+    Tile(32, 32, 32, 2, 8),
+    Tile(64, 16, 32, 4, 4),
+    Tile(64, 64, 32, 4, 3),
+)
 
 _SUMMING_TILES = (Tile(32, 32, 4, 4, 4),)
 #: With either of those two tables, only two such blocks fit a compute unit.

@@ -3,9 +3,9 @@
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from anylt.backends.triton.arguments import Address, Batch, Integer, Launch, Scalar, generated
+from anylt.backends.triton.arguments import Address, Batch, Integer, Launch, generated
 from anylt.backends.triton.portable import uses_dot
 from anylt.backends.triton.tiling import Tile, Tiling, ceil_div, needs_wide_indices, scalar_arguments
 from anylt.dtypes import COMPLEXES, ITEMSIZE, parts_of, real_of
@@ -117,7 +117,9 @@ def launch(tiling: Tiling, share: Share, wave_size: int, early_start: bool) -> L
             "small_product",
             sizes=(problem.m, problem.n, problem.k),
             share=share,
-            operands=tuple((x.dtype, x.row, x.column, x.line_alignment(0), x.conjugated) for x in problem.operands),
+            operands=tuple(
+                (x.dtype, x.row, x.column, x.line_alignment(0), x.conjugated) for x in problem.operands
+            ),
             epilogue=problem.epilogue,
             sum_dtype=problem.sum_dtype,
             epilogue_dtype=problem.epilogue_dtype,

@@ -11,16 +11,13 @@ from anylt.backends.triton.designs import Design, Kind, designs_for
 from anylt.backends.triton.packing import Packing
 from anylt.backends.triton.planes import Planes
 from anylt.backends.triton.stored import Form, Stored
-from anylt.backends.triton.tiling import Tiling, ceil_div, needs_wide_indices
+from anylt.backends.triton.tiling import MOST_BLOCKS, Tiling, ceil_div, needs_wide_indices
 from anylt.device import Device
 from anylt.dtypes import COMPLEXES
 from anylt.probe.capabilities import lanes_in
 from anylt.problem import Problem
 from anylt.request import UNCONSTRAINED, Constraints
 from anylt.schedule import Schedule, schedules
-
-#: HIP counts a launch's threads in 32 bits.
-_MOST_BLOCKS = 1 << 23
 
 
 class Point(NamedTuple):
@@ -33,6 +30,16 @@ class Point(NamedTuple):
     routes: hopper.Routes | None = None
     share: small.Share | None = None
     planes: tuple[Planes, ...] = ()
+    batch_invariant: bool = False
+
+    @property
+    def fresh_planes(self) -> list[Planes]:
+        """Those that are made at each call."""
+        return [planes for planes in self.planes if planes.packed.source == WORKSPACE]
+
+    @property
+    def passes(self) -> list[Packing | Planes]:
+        return [*self.packings, *self.fresh_planes]
 
     def algorithm(self) -> Algorithm:
         """No knob depends on the number of rows, so a tuned algorithm can serve other token counts."""
@@ -58,12 +65,17 @@ class Point(NamedTuple):
         before = [packing.launch(early_start) for packing in self.packings]
         if self.tiling.atomic:
             before.append(self.tiling.clearing(early_start))
-        before += (planes.launch(self.tiling.signs) for planes in self.planes)
+        before += (planes.launch(self.tiling.signs) for planes in self.fresh_planes)
         if not self.routes:
             return [*before, portable.launch(self.tiling, device, features, self.kernel)]
         if self.kernel == "hopper":
             return [*before, hopper.launch(self.tiling, self.routes, device)]
-        return [*before, hopper_split.launch(self.tiling, self.routes, self.planes, self.transposed, device)]
+        return [
+            *before,
+            hopper_split.launch(
+                self.tiling, self.routes, self.planes, self.transposed, self.batch_invariant, device
+            ),
+        ]
 
 
 class Space:
@@ -84,7 +96,7 @@ class Space:
         forms = [stored.form for stored in self._stored]
         self.kind = Kind.of(problem, forms, device, features, constraints)
         # Blocks spread over every compute unit, so only their number can leave some free.
-        self._most_blocks = constraints.compute_units or _MOST_BLOCKS
+        self._most_blocks = constraints.compute_units or MOST_BLOCKS
 
     def schedules(self, design: Design) -> Iterator[tuple[Schedule, bool]]:
         """Each with whether its fix-up is atomic. The first has whole tiles only."""
@@ -117,14 +129,27 @@ class Space:
         planes: tuple[Planes, ...] = ()
         a, b = oriented[1][:2]
         for x in (b, a.transposed())[: bool(design.planes) + design.both_planes]:
-            planes += (Planes.of(x, self.problem.batch, design.planes, (WORKSPACE, packed_bytes), self._most_blocks),)
-            packed_bytes += planes[-1].nbytes
+            if self.kind.presplit[x.source] == design.planes:
+                planes += (Planes.after(x, self.problem.batch, design.planes),)
+            else:
+                place = WORKSPACE, packed_bytes
+                planes += (Planes.of(x, self.problem.batch, design.planes, place, self._most_blocks),)
+                packed_bytes += planes[-1].nbytes
             if needs_wide_indices(planes[-1].packed.rows):
                 return
         for chiplets in dict.fromkeys((self.device.chiplets, 1)):
             tiling = Tiling(*oriented, design.tile, schedule, packed_bytes, chiplets, atomic)
             if design.kernel in ("portable", "portable_split") or not tiling.wide:
-                yield Point(design.kernel, tiling, packings, design.transposed, design.routes, planes=planes)
+                yield Point(
+                    design.kernel,
+                    tiling,
+                    packings,
+                    design.transposed,
+                    design.routes,
+                    None,
+                    planes,
+                    self.constraints.batch_invariant,
+                )
 
     def _why_not_small(self) -> str:
         problem = self.problem

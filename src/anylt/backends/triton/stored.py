@@ -128,7 +128,7 @@ class Stored(NamedTuple):
 
     def as_reals(self) -> "Stored":
         """With a complex number as two columns. Unless they were contiguous, `column` is the stride between pairs."""
-        dtype, batch, row, column, alignment, _, _ = self.operand
+        dtype, batch, row, column, alignment, *_ = self.operand
         if dtype not in COMPLEXES:
             return self
         column = 1 if column == 1 else 2 * column

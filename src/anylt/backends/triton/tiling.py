@@ -18,6 +18,8 @@ from anylt.dtypes import COMPLEXES, ITEMSIZE, parts_of, real_of
 from anylt.problem import Problem
 from anylt.schedule import Schedule
 
+#: HIP counts a launch's threads in 32 bits.
+MOST_BLOCKS = 1 << 23
 _WORKSPACE_ALIGNMENT = 256
 #: Leaves room for a tile's worth of indices past the end.
 _LARGEST_NARROW = 2**31 - 2**12

@@ -14,7 +14,7 @@ from anylt.device import Device, Location
 from anylt.epilogue import Epilogue
 from anylt.probe import capabilities
 from anylt.probe.live import device_at
-from anylt.request import Request
+from anylt.request import Constraints, Request
 from anylt.runtime.base import Gpu, gpu_at
 from anylt.spec import Spec
 
@@ -28,6 +28,9 @@ _COMPUTE_UNITS = 7
 _ROUNDS = 3
 #: Fills the workspace, and the bands around it and the result.
 _POISON, _GUARD_BYTES = b"\xff", 256
+
+
+_Draw = Callable[[Request], tuple[list[Any], Any]]
 
 
 class _Guarded:
@@ -67,15 +70,17 @@ class _Trial:
         self.features = capabilities.device_features(device)
         self.generator = np.random.default_rng(0)
 
-    def _request(self, m: int, n: int, k: int, batch: tuple[int, ...] = ()) -> Request:
+    def _request(
+        self, m: int, n: int, k: int, batch: tuple[int, ...] = (), precision: str = "full"
+    ) -> Request:
         dtype = self.family.dtype
         result = dtype if dtype in dtypes.FLOATS else self.family.sum_dtype
         a, b = Spec((*batch, m, k), dtype), Spec((*batch, k, n) if batch else (n, k), dtype)
         specs = a, b, Spec((n,), result), Spec((*batch, m, n), result)
-        return Request(specs, Epilogue(("bias",)), linear=not batch, has_product=True, dtype=dtype)
+        return Request(specs, Epilogue(("bias",)), not batch, True, dtype, Constraints(precision=precision))
 
     def _points(self, request: Request) -> list[space.Point]:
-        return list(space.Space(request.problem, self.device, self.features).points())
+        return list(space.Space(request.problem, self.device, self.features, request.constraints).points())
 
     def _own_points(self, request: Request) -> list[space.Point]:
         own = (p for p in self._points(request) if p.kernel == self.family.kernel and not p.packings)
@@ -112,19 +117,51 @@ class _Trial:
         own = self._own_points(request)
         return self._mistakes_of([own[0], own[-1]], request)
 
-    def _mistakes_of(self, points: list[space.Point], request: Request) -> str:
-        launches = [point.launches(self.device, self.features)[0] for point in points]
+    def split(self) -> str:
+        """Also with each way to bring the pieces, and on values that need every bit of them, or the plain path."""
+        request = self._request(_M, _N, _K, precision="high")
+        by_planes = {tuple(x.pieces for x in point.planes): point for point in self._own_points(request)}
+        exact = [point for pieces, point in by_planes.items() if 2 not in pieces]
+        return (
+            self.product()
+            or self._mistakes_of(list(by_planes.values()), request)
+            or self._mistakes_of(exact, request, self._selecting)
+            or self._mistakes_of(exact, request, self._nearly_too_large)
+        )
+
+    def _integers(self, request: Request) -> tuple[list[Any], Any]:
+        """Operands, and twice their product plus the bias."""
+        inputs = [_draw(self.generator, spec) for spec in request.specs[:-1]]
+        x, w, bias = (v.astype(np.complex64 if v.dtype.kind == "c" else np.float32) for v in inputs)
+        return inputs, 2 * x @ (w.T if request.linear else w) + bias
+
+    def _nearly_too_large(self, request: Request) -> tuple[list[Any], Any]:
+        """Integers whose first pieces add up to more than 2^24, though they do not."""
+        x, w = (self.generator.integers(0, 2, spec.shape).astype(request.dtype) for spec in request.specs[:2])
+        x[:, 5] = 2**24 - _K - np.arange(_M)
+        return [x, w, np.zeros(_N, request.dtype)], 2 * x @ w.T
+
+    def _selecting(self, request: Request) -> tuple[list[Any], Any]:
+        """As `_integers`, with a weight that picks columns. Only the last rows have huge values."""
+        largest = np.where(np.arange(_M) < _M - 8, 70, 125)[:, None]
+        x = self.generator.uniform(-1, 1, (_M, _K)) * 2.0 ** self.generator.integers(-149, largest, (_M, _K))
+        picked = self.generator.permutation(_K)[:_N]
+        inputs = [v.astype(request.dtype) for v in (x, picked[:, None] == np.arange(_K), np.zeros(_N))]
+        return inputs, 2 * inputs[0][:, picked]
+
+    def _mistakes_of(self, points: list[space.Point], request: Request, draw: _Draw | None = None) -> str:
         n = request.out.shape[-1]
-        for point, call in zip(points, backend.load_kernels(launches, self.device), strict=True):
+        for point in points:
+            calls = backend.load_kernels(point.launches(self.device, self.features), self.device)
             workspace = _Guarded(self.gpu, point.tiling.workspace_bytes)
             for _ in range(_ROUNDS):
-                inputs = [_draw(self.generator, spec) for spec in request.specs[:-1]]
-                out = _Guarded(self.gpu, request.out.nbytes)
-                call(
-                    (*(self.gpu.upload(x.tobytes()) for x in inputs), out.address, workspace.address), 2, 1, 0
+                (inputs, exact), out = (
+                    (draw or self._integers)(request),
+                    _Guarded(self.gpu, request.out.nbytes),
                 )
-                x, w, bias = (v.astype(np.complex64 if v.dtype.kind == "c" else np.float32) for v in inputs)
-                exact = 2 * x @ (w.T if request.linear else w) + bias
+                addresses = (*(self.gpu.upload(x.tobytes()) for x in inputs), out.address, workspace.address)
+                for call in calls:
+                    call(addresses, 2, 1, 0)
                 expected = exact.astype(dtypes.to_numpy(request.out.dtype)).reshape(-1, n)
                 if mistakes := _mistakes(None if workspace.read() is None else out.read(), expected, n):
                     return f"{mistakes}, with {point.algorithm()}"
@@ -133,9 +170,8 @@ class _Trial:
 
 def failure_of(family: Family, gpu: Gpu, device: Device) -> str:
     trial = _Trial(family, gpu, device)
-    return {"pack": trial.pack, "small": trial.small, "hopper": trial.hopper}.get(
-        family.kernel, trial.product
-    )()
+    special = {"pack": trial.pack, "small": trial.small, "hopper": trial.hopper}
+    return (trial.split if family.kernel.endswith("_split") else special.get(family.kernel, trial.product))()
 
 
 def main(report: Callable[[Any], None], driver: str, where: Any, arch: str, family: Any) -> None:

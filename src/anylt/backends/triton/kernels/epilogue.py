@@ -8,7 +8,9 @@ from anylt.dtypes import COMPLEXES, INTEGERS, real_of
 from anylt.epilogue import ACTIVATIONS, Epilogue
 
 
-def trace(writer: Writer, epilogue: Epilogue, sums: Any, factors: Sequence[Any], inputs: Sequence[Any]) -> Any:
+def trace(
+    writer: Writer, epilogue: Epilogue, sums: Any, factors: Sequence[Any], inputs: Sequence[Any]
+) -> Any:
     (alpha, beta), values = factors, dict(zip(epilogue.inputs, inputs, strict=True))
     return epilogue.apply(lambda name, x: ACTIVATIONS[name](writer, x), sums, alpha, beta, values)
 
@@ -16,7 +18,9 @@ def trace(writer: Writer, epilogue: Epilogue, sums: Any, factors: Sequence[Any],
 def scalars(writer: Writer, paired: bool) -> list[Any]:
     """alpha and beta."""
     return [
-        Complex(Symbol(writer, f"{name}[0]"), Symbol(writer, f"{name}[1]")) if paired else Symbol(writer, name)
+        Complex(Symbol(writer, f"{name}[0]"), Symbol(writer, f"{name}[1]"))
+        if paired
+        else Symbol(writer, name)
         for name in ("alpha", "beta")
     ]
 
@@ -29,7 +33,9 @@ def render(inputs: list[str], activation: str | None, dtype: str) -> Any:
         x = writer.emit(f"{name}.to(tl.{real_of(dtype)})")
         if not paired:
             return x
-        both = writer.emit(f"tl.broadcast({x}, sums)[0].reshape(sums.shape[0], sums.shape[1] // 2, 2).split()")
+        both = writer.emit(
+            f"tl.broadcast({x}, sums)[0].reshape(sums.shape[0], sums.shape[1] // 2, 2).split()"
+        )
         return Complex(*(writer.emit(f"{both}[{part}]") for part in range(2)))
 
     sums, *values = map(value, ["sums", *(f"inputs[{i}]" for i in range(len(inputs)))])

@@ -95,7 +95,10 @@ def _multiply_boxes(
     gl.assume(steps > 0)
     for step in range(steps):
         mbarrier.wait(full.index(stage), phase)
-        x, y = rings.as_matrix(a_ring.index(stage), A_BY_ROWS), rings.as_matrix(b_ring.index(stage), B_BY_ROWS)
+        x, y = (
+            rings.as_matrix(a_ring.index(stage), A_BY_ROWS),
+            rings.as_matrix(b_ring.index(stage), B_BY_ROWS),
+        )
         sums = hopper.warpgroup_mma_wait(1, deps=[hopper.warpgroup_mma(x, y, sums, is_async=True)])
         _free_stage_before(stage, full.shape[0], step)
         stage, phase = rings.advance(stage, phase, full.shape[0])

@@ -41,7 +41,7 @@ def _read_chunk(sums: tensor, slot: tensor, how: Splitting, START: constexpr) ->
 
 
 @gluon.jit
-def _add_chunk(
+def _multiply_chunk(
     sums: tensor, memory: "tuple[tensor, ...]", stage: tensor, slot: tensor, how: Splitting, START: constexpr
 ) -> tensor:
     a_rings, piece_rings = memory[1], memory[2]
@@ -67,7 +67,7 @@ def _add_chunk(
     part = hopper.warpgroup_mma_wait(0, deps=[part])
     if how.pieces == 2 and not how.a_planes:
         part *= gl.convert_layout(inverse * pieces.LIFT, gl.SliceLayout(1, sums.type.layout))[:, None]
-    return sums + part
+    return part
 
 
 @gluon.jit
@@ -105,10 +105,15 @@ def _compute(
             common.claim_counter(fix_up, tile, schedule)
 
         sums = gl.zeros((BLOCK_M, BLOCK_N), gl.float32, layout)
+        excess = sums
         for _ in range(last - first):
             own_memory.wait(own_memory.STAGE_PREPARED + stage, phase)
             for start in gl.static_range(0, BLOCK_K, how.chunk):
-                sums = _add_chunk(sums, memory, stage, slot, how, start)
+                part = _multiply_chunk(sums, memory, stage, slot, how, start)
+                if how.compensates:
+                    part -= excess
+                    excess = sums + part - sums - part
+                sums += part
             own_memory.arrive(stage, 1)
             stage, phase = rings.advance(stage, phase, memory[0].shape[0])
             slot = rings.advance(slot, phase, memory[2][0].shape[0])[0]
@@ -136,7 +141,9 @@ def _compute(
 
 
 @gluon.jit
-def _ring(x: tensor, RUN: constexpr, COUNT: constexpr, SIZES: constexpr, BY_ROWS: constexpr, PARTS: constexpr) -> tensor:
+def _ring(
+    x: tensor, RUN: constexpr, COUNT: constexpr, SIZES: constexpr, BY_ROWS: constexpr, PARTS: constexpr
+) -> tensor:
     if RUN:
         return rings.for_lines(gl.float32, COUNT, SIZES[not BY_ROWS], SIZES[BY_ROWS] * PARTS)
     else:
@@ -184,7 +191,9 @@ def kernel(
         memory = (full, a_rings, [rings.for_boxes(b_lines, STAGES) for _ in (0, 1, 2)[: how.pieces]])
     else:
         lines: constexpr = BLOCK_K if how.b_by_rows else BLOCK_N
-        piece_rings = [rings.for_lines(gl.bfloat16, SLOTS, lines, BLOCK_K * BLOCK_N // lines) for _ in (0, 1, 2)]
+        piece_rings = [
+            rings.for_lines(gl.bfloat16, SLOTS, lines, BLOCK_K * BLOCK_N // lines) for _ in (0, 1, 2)
+        ]
         b_ring = _ring(b_lines, how.b_run, STAGES, (depth, BLOCK_N // how.parts), how.b_by_rows, how.parts)
         memory = (full, a_rings, piece_rings, b_ring)  # type: ignore[assignment]
     hopper.fence_async_shared()
@@ -194,7 +203,8 @@ def kernel(
             (_compute, (a, b, scales, out, inputs, alpha, beta, tiles, schedule, fix_up, memory, how,
                         BLOCK_M, BLOCK_N, BLOCK_K, EPILOGUE)),
             (split_feed.prepare, (b, tiles, schedule, memory, how)),
-            (split_feed.load, (a_lines, b_lines, (a.rows, b.columns), tiles, schedule, memory, how, BLOCK_M, BLOCK_N, BLOCK_K)),
+            (split_feed.load, (a_lines, b_lines, (a.rows, b.columns), tiles, schedule, memory, how,
+                               BLOCK_M, BLOCK_N, BLOCK_K)),
         ],
         [preparing_warps, 4 if copies else 1],
         [PREPARING_REGISTERS, 40],

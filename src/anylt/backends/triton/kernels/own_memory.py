@@ -78,13 +78,17 @@ def wait(index: tensor, phase: tensor) -> None:
 @gluon.jit
 def unforeseen(corner: tensor) -> tensor:
     """A tile's first row or column. What follows from it is then computed where it is used, and takes no registers."""
-    return gl.multiple_of(gl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [corner], gl.int32, False, 1), 8)
+    return gl.multiple_of(
+        gl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [corner], gl.int32, False, 1), 8
+    )
 
 
 @gluon.jit
 def any_in_warp(flags: tensor) -> tensor:
     """Of two flags a thread. Gluon's own reductions span the block, and would make its warps wait for each other."""
-    place = word(MESSAGE) + (gl.inline_asm_elementwise("mov.u32 $0, %tid.x;", "=r", [], gl.int32, True, 1) >> 5)
+    place = word(MESSAGE) + (
+        gl.inline_asm_elementwise("mov.u32 $0, %tid.x;", "=r", [], gl.int32, True, 1) >> 5
+    )
     text: constexpr = (
         "{ .reg .pred p; or.b32 $0, $2, $3; setp.ne.u32 p, $0, 0; vote.sync.any.pred p, p, -1; "
         "selp.b32 $1, 1, 0, p; st.shared.u8 [$4], $1; }"

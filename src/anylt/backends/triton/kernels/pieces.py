@@ -29,16 +29,18 @@ def factor(count: int, mirrored: bool, product: int, side: int) -> int:
 @triton.constexpr_function
 def _peeling(dtype: tl.dtype) -> str:
     if dtype == tl.float16:
-        rounding = ".reg .b16 u, v; cvt.rn.f16x2.f32 $0, $4, $3; mov.b32 {u, v}, $0; cvt.f32.f16 l, u; cvt.f32.f16 h, v;"
+        pair, widening = "f16x2", ".reg .b16 u, v; mov.b32 {u, v}, $0; cvt.f32.f16 l, u; cvt.f32.f16 h, v;"
     else:
-        rounding = "cvt.rn.bf16x2.f32 $0, $4, $3; shl.b32 l, $0, 16; and.b32 h, $0, 0xFFFF0000;"
-    return f"{{ .reg .b32 l, h; {rounding} sub.rn.f32 $1, $3, l; sub.rn.f32 $2, $4, h; }}"
+        pair, widening = "bf16x2", "shl.b32 l, $0, 16; and.b32 h, $0, 0xFFFF0000;"
+    subtracting = "sub.rn.f32 $1, $3, l; sub.rn.f32 $2, $4, h;"
+    return f"{{ .reg .b32 l, h; cvt.rn.{pair}.f32 $0, $4, $3; {widening} {subtracting} }}"
 
 
 @triton.jit
-def peeled(x: tensor, DTYPE: constexpr) -> tuple[tensor, tensor]:
-    """The nearest 16-bit number, and what is left. The compiler would convert one at a time, at an eighth of the rate."""
-    return tl.inline_asm_elementwise(_peeling(DTYPE), "=&r,=&r,=r,r,r", [x], (DTYPE.value, tl.float32), True, 2)
+def peeled(x: tensor, DTYPE: constexpr) -> tensor:
+    """The nearest 16-bit number, and the rest. The compiler would convert one at a time, which is far slower."""
+    text: constexpr = _peeling(DTYPE)
+    return tl.inline_asm_elementwise(text, "=&r,=&r,=r,r,r", [x], (DTYPE.value, tl.float32), True, 2)
 
 
 @triton.jit

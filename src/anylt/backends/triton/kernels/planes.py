@@ -10,7 +10,12 @@ from anylt.backends.triton.kernels import common, pieces
 
 @triton.jit
 def _block(
-    source: Matrices, signs: tensor, at: "tuple[tensor, ...]", DEPTH: constexpr, WIDTH: constexpr, BY_ROWS: constexpr
+    source: Matrices,
+    signs: tensor,
+    at: "tuple[tensor, ...]",
+    DEPTH: constexpr,
+    WIDTH: constexpr,
+    BY_ROWS: constexpr,
 ) -> tensor:
     outer, inner, top, left = at
     parts: constexpr = 1 if signs is False else 2
@@ -47,12 +52,17 @@ def kernel(
             largest, blocks = tl.zeros((DEPTH, WIDTH), tl.float32), tl.cdiv(depth, DEPTH)
             # From the end, so that L2 still holds what is read again first.
             for block in range(blocks):
-                x = _block(source, signs, (outer, inner, (blocks - 1 - block) * DEPTH, left), DEPTH, WIDTH, BY_ROWS)
+                x = _block(
+                    source, signs, (outer, inner, (blocks - 1 - block) * DEPTH, left), DEPTH, WIDTH, BY_ROWS
+                )
                 largest = tl.maximum(largest, tl.abs(x))
             scale, inverse = pieces.scales(tl.max(largest, 0, keep_dims=True))
             common.store(scales, outer, inner, columns * 0, columns, inverse * (1 / pieces.LIFT))
         for block in range(blocks):
-            x = _block(source, signs, (outer, inner, top + block * DEPTH, left), DEPTH, WIDTH, BY_ROWS) * scale
+            x = (
+                _block(source, signs, (outer, inner, top + block * DEPTH, left), DEPTH, WIDTH, BY_ROWS)
+                * scale
+            )
             parts = pieces.thirds(x) if scales is False else pieces.halves(x)
             rows = top + block * DEPTH + tl.arange(0, DEPTH)[:, None]
             for index in tl.static_range(len(parts)):

@@ -36,7 +36,9 @@ def _split_product(x: tensor, y: tensor) -> tensor:
     left, right = pieces.thirds(x * pieces.LIFT), pieces.thirds(y * pieces.LIFT)
     part = tl.zeros((x.shape[0], y.shape[1]), tl.float32)
     for product in tl.static_range(6):
-        part = tl.dot(left[pieces.factor(3, False, product, 0)], right[pieces.factor(3, False, product, 1)], part)
+        part = tl.dot(
+            left[pieces.factor(3, False, product, 0)], right[pieces.factor(3, False, product, 1)], part
+        )
     return part
 
 

@@ -142,9 +142,7 @@ def render(
             total = sums[row, vector, lane]
             total = total if code.parts == 2 else writer.emit(f"{total}.to(alpha.dtype)")
             values = [code.element(2 + i, *at, lane, epilogue_dtype) for i, at in enumerate(inputs)]
-            results.append(
-                trace(writer, Epilogue(tuple(epilogue[0]), epilogue[1]), total, factors, values)
-            )
+            results.append(trace(writer, Epilogue(tuple(epilogue[0]), epilogue[1]), total, factors, values))
         stores.append((*out, results, writer.emit(f"live{has_row}{has_vector}")))
     # After every load, which could not otherwise be moved ahead of them.
     for store in stores:

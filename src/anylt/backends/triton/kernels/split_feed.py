@@ -47,7 +47,12 @@ def _fetch(
 
 @gluon.jit
 def _fetch_planes(
-    x: Boxes, piece_rings: "tuple[tensor, ...]", stage: tensor, arrival: tensor, at: "tuple[tensor, ...]", side: tensor
+    x: Boxes,
+    piece_rings: "tuple[tensor, ...]",
+    stage: tensor,
+    arrival: tensor,
+    at: "tuple[tensor, ...]",
+    side: tensor,
 ) -> None:
     outer, inner, step, first = at
     for index in gl.static_range(len(piece_rings)):
@@ -87,7 +92,9 @@ def load(
                 at = (outer, inner, top, k)
                 _fetch(a_lines, a_rings[0].index(stage), arrival, at, how.a_by_rows, how.parts, how.a_run)
             if how.planes:
-                _fetch_planes(b_lines, piece_rings, stage, arrival, (outer, inner, step, left * how.parts), sides[1])
+                _fetch_planes(
+                    b_lines, piece_rings, stage, arrival, (outer, inner, step, left * how.parts), sides[1]
+                )
             else:
                 at = (outer, inner, k, left)
                 _fetch(b_lines, memory[3].index(stage), arrival, at, how.b_by_rows, how.parts, how.b_run)
@@ -99,7 +106,9 @@ def load(
 
 
 @gluon.jit
-def prepare(b: Matrices, tiles: Tiles, schedule: Schedule, memory: "tuple[tensor, ...]", how: Splitting) -> None:
+def prepare(
+    b: Matrices, tiles: Tiles, schedule: Schedule, memory: "tuple[tensor, ...]", how: Splitting
+) -> None:
     """Planes are only passed on: if the multiplying warps awaited them through Gluon, they would keep in step."""
     full, piece_rings = memory[0], memory[2]
     stages: constexpr = full.shape[0]
@@ -113,8 +122,12 @@ def prepare(b: Matrices, tiles: Tiles, schedule: Schedule, memory: "tuple[tensor
         mbarrier.wait(full.index(stage), phase)
         if not how.planes:
             block = rings.as_matrix(memory[3].index(stage), True)
-            x = common.as_factor(block.load(_along_lines(block.shape[1], 4)) * pieces.LIFT, b.signs, how.b_by_rows)
-            thirds = pieces.thirds(gl.convert_layout(x, _along_lines(x.shape[1], 4, how.parts), assert_trivial=True))
+            x = common.as_factor(
+                block.load(_along_lines(block.shape[1], 4)) * pieces.LIFT, b.signs, how.b_by_rows
+            )
+            thirds = pieces.thirds(
+                gl.convert_layout(x, _along_lines(x.shape[1], 4, how.parts), assert_trivial=True)
+            )
             own_memory.wait(freed, freed_phase)
             for index in gl.static_range(3):
                 piece_rings[index].index(slot).store(thirds[index])
