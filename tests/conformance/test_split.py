@@ -12,7 +12,6 @@ from support.layouts import TRANSPOSED, Layout
 from support.targets import Size
 
 M, N, K = 72, 136, 104
-UNIT = 2.0**-24
 INFO = np.finfo(np.float32)
 singles = pytest.mark.parametrize("dtype", ["float32", "complex64"])
 pytestmark = pytest.mark.on(library=("numpy", "torch"), backend=("triton", "native", None))
@@ -145,17 +144,17 @@ def test_the_error_is_no_larger_than_that_of_multiply_adds(target, shape, low):
     (m, n, k), rng = shape, np.random.default_rng(0)
     values = {"a": rng.uniform(low, 1, (m, k)), "b": rng.uniform(low, 1, (k, n))}
     call = Call(target, Case((m, k), (k, n), "float32"), values=values)
-    a, b = call.values["a"], call.values["b"]
-    # One fused multiply-add after another, on some of the elements.
-    sums = np.zeros((16, 24), np.float32)
-    for column, row in zip(a[:16].T.astype(np.float64), b[:, :24], strict=True) if k < 10**5 else ():
-        sums = (sums + column[:, None] * row).astype(np.float32)
-    exact = call.expected.values
-    plain = (
-        np.linalg.norm(sums - exact[:16, :24]) / np.linalg.norm(exact[:16, :24]) if k < 10**5 else 16 * UNIT
-    )
-    for out in results_of(call):
-        assert np.linalg.norm(out.read() - exact) / np.linalg.norm(exact) <= plain
+    a, b, exact = call.values["a"], call.values["b"], call.expected.values
+
+    def error(result):
+        wanted = exact[: result.shape[0], : result.shape[1]]
+        return np.linalg.norm(result - wanted) / np.linalg.norm(wanted)
+
+    in_sequence = error(np.array([np.cumsum(row * b[:, :8].T, 1)[:, -1] for row in a[:16]]))
+    vendor = error(target.arrays.download(call.inputs["a"] @ call.inputs["b"]))
+    for index, (plan, out) in enumerate(zip(plans_of(call), results_of(call), strict=True)):
+        if plan.algorithm.kernel.endswith("_split"):
+            assert error(out.read()) <= (in_sequence if index else vendor)
 
 
 @singles

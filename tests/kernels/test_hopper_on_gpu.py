@@ -93,7 +93,7 @@ def test_split_routes(target, device, route):
     """With few tiles, and with more than there are workers. An Inf in each operand takes the plain path."""
     for long, k in ((397, 653), (40_001 // math.prod(route.batch), 333)):
         case = route.case(long, k)
-        values = Call(target, case, whole=True).values
+        values = {name: x.copy() for name, x in Call(target, case, whole=True).values.items()}
         if route.dtype == "float32":
             values["a"][..., -1, -1], values["b"][..., 70, 2] = math.inf, -math.inf
         call = Call(target, case, whole=True, values=values)
