@@ -40,6 +40,8 @@ def family_of(gemm: Gemm) -> str:
     """A library falls back on older kernels if a 16-bit matrix is misaligned, and on slower ones if it is odd."""
     size = ITEMSIZE[real_of(gemm.a.dtype)]
     alignment = min(gemm.a.alignment, gemm.b.alignment, gemm.d.alignment)
+    if size > 2 and gemm.batch == 1 and 1 in (gemm.d.rows, gemm.d.columns):
+        return "vendor_vector"
     if gemm.tf32:
         return "vendor_tf32" + "_unaligned" * (alignment < FULL_ALIGNMENT)
     if gemm.a.dtype in COMPLEXES and gemm.batch == 1:

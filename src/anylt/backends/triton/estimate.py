@@ -87,6 +87,8 @@ class Fit(NamedTuple):
     #: The rates at which the elements of a, and of b, are split into pieces.
     splitting_a: float = math.inf
     splitting_b: float = math.inf
+    #: What each element of K takes in a block that scales an operand stored along its other side.
+    scanning: float = 0
 
 
 def _straddles(operand: Operand) -> float:
@@ -145,6 +147,8 @@ class Pace(NamedTuple):
     #: Of the launches, and for a byte of the problem's a and b.
     packing: tuple[float, float, float]
     l2_bytes: int
+    #: The least that the packing takes for each element of K.
+    scanning: float
 
     @property
     def least_join(self) -> float:
@@ -245,6 +249,7 @@ def pace_of(design: Design, kind: Kind, rates: Rates) -> Pace:
         (byte / fit.memory, byte / fit.writing * (1 if out.is_vectorisable else fit.ragged_writing)),
         (fit.launch + sum(map(bool, passes)) * fit.pack_launch, packing[0], packing[1]),
         kind.device.l2_bytes or 1,
+        fit.scanning * parts * sum(x.by_rows == index for index, x in enumerate(kind.forms[:2]) if passes[index]),
     )
 
 
@@ -324,5 +329,6 @@ def microseconds(pace: Pace, sizes: Sizes, schedule: Schedule, atomic: bool) -> 
     has_room_beside = 2 * workers <= units * pace.tile.resident
     if workers < units and not has_room_beside:
         moving *= 1 + fit.uneven * (1 - workers / units)
-    fixed = launches - fit.early_start * has_room_beside + pack_a * a_bytes + pack_b * b_bytes
+    fixed = launches - fit.early_start * has_room_beside
+    fixed += math.hypot(pack_a * a_bytes + pack_b * b_bytes, pace.scanning * sizes.k)
     return fixed + together * fit.block + overlapped(working, moving, sharpness) + tail
