@@ -12,6 +12,7 @@ from scipy.optimize import least_squares
 from scipy.special import expit
 
 from anylt import cost
+from anylt.backends.base import NotFused
 from anylt.backends.blaslt import estimate as vendor_estimate
 from anylt.backends.blaslt.backend import vendor_rates
 from anylt.backends.blaslt.gemm import Gemm
@@ -99,8 +100,10 @@ def choices(records: Sequence[Record]) -> list[tuple[float, Timed]]:
 
 
 def fused_product(record: Record) -> Gemm | None:
-    lowered = lower(record.request, VENDORS[0])
-    return lowered.gemm if record.library and lowered.sums is None else None
+    try:
+        return lower(record.request, VENDORS[0]).gemm if record.library else None
+    except NotFused:
+        return None
 
 
 def fit_vendor(family: str, entries: Sequence[tuple[Record, Gemm]]) -> None:

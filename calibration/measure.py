@@ -10,15 +10,15 @@ from functools import partial
 from typing import Any, TextIO
 
 from anylt import timing
-from anylt.backends.base import Candidate, Launcher
+from anylt.backends.base import Candidate
 from anylt.bench.case import Case
 from anylt.bench.check import Reference
 from anylt.bench.measure import checked
 from anylt.bench.results import failure_text
 from anylt.bench.session import Session, open_session
-from anylt.planning import executor
-from anylt.planning.plan import select
-from anylt.planning.selection import Choice, Selection
+from anylt.planning.arguments import gather
+from anylt.planning.plan import Plan, Selected, select
+from anylt.planning.selection import Choice
 from anylt.tuning.contest import compiling_pool
 from calibration import shapes
 
@@ -40,18 +40,15 @@ def worth_timing(ranked: Sequence[Candidate]) -> list[Candidate]:
     return list(kept.values())
 
 
-def _entrants(session: Session, case: Case) -> tuple[Selection, list[Candidate]]:
-    arguments = case.arguments()
-    activation = arguments.pop("activation")
-    options = {"device": session.device, "precision": arguments.pop("precision", "full")}
-    selection, _ = select(arguments, 1, 1, activation, options, specs_allowed=True)
-    ranked = selection.candidates()
+def _entrants(session: Session, case: Case) -> tuple[Selected, list[Candidate]]:
+    selected, _ = select(gather(False, **case.arguments(), device=session.device), specs_allowed=True)
+    ranked = selected.selection.candidates()
     ours = worth_timing([c for c in ranked if c.algorithm.backend == "triton"])
     theirs = [c for c in ranked if c.algorithm.backend.endswith("blaslt")][:1]
-    return selection, sorted(ours + theirs, key=lambda candidate: candidate.seconds)
+    return selected, sorted(ours + theirs, key=lambda candidate: candidate.seconds)
 
 
-def _time(session: Session, case: Case, selection: Selection, built: list[tuple[Candidate, Any]]) -> Any:
+def _time(session: Session, case: Case, selected: Selected, built: list[tuple[Candidate, Any]]) -> Any:
     rig, failures = session.rig, {}
     rig.timer.reclaim()
     sets = rig.operands(case, session.operand_sets(case))
@@ -62,9 +59,9 @@ def _time(session: Session, case: Case, selection: Selection, built: list[tuple[
     for candidate, build in built:
         name = str(candidate.algorithm)
         try:
-            launch: Launcher = build.result()
-            execute = executor.allocating(selection, Choice(candidate, launch), rig.library)
-            calls = [partial(execute, operands, 1, 1) for operands in sets]
+            plan = Plan(selected, Choice(candidate, build.result()))
+            execute, scalars = plan.executor(rig.library, sets[0]), plan.checked_scalars(selected.scalars)
+            calls = [partial(execute, operands, scalars) for operands in sets]
             if not checked(rig, case, reference, calls[0]).right:
                 failures[name] = "wrong result"
             samplers[name] = rig.timer.sampler(calls)
@@ -81,8 +78,8 @@ def measure(cases: Iterable[Case], file: TextIO) -> None:
         planned = [(case, *_entrants(session, case)) for case in cases]
         with compiling_pool() as pool:
             builds = [[(c, pool.submit(c.build)) for c in candidates] for *_, candidates in planned]
-        for (case, selection, _), built in zip(planned, builds, strict=True):
-            record = _time(session, case, selection, built)
+        for (case, selected, _), built in zip(planned, builds, strict=True):
+            record = _time(session, case, selected, built)
             print(json.dumps(record), file=file, flush=True)
             for name, failure in record["failures"].items():
                 print(f"{case}: {name}: {failure}", file=sys.stderr)

@@ -5,13 +5,13 @@ import lzma
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from anylt.backends.triton.designs import Design, designs_for
+from anylt.backends.triton.designs import Design
 from anylt.backends.triton.space import Point, Space
 from anylt.bench.case import Case
 from anylt.device import Device, Location
-from anylt.planning.arguments import describe
+from anylt.planning.arguments import describe, gather
 from anylt.planning.options import parse_options
-from anylt.planning.plan import checked_request
+from anylt.planning.plan import bound_to
 from anylt.probe import capabilities
 from anylt.request import Request
 
@@ -36,14 +36,13 @@ class Record(NamedTuple):
 def _record(data: dict[str, Any]) -> Record:
     case, times = Case(**data["case"]), data["times"]
     device = Device(**data["device"] | {"location": Location(*data["device"]["location"])})
-    arguments = case.arguments()
-    activation = arguments.pop("activation")
-    options = parse_options({"precision": arguments.pop("precision", "full")})
-    request = checked_request(describe(arguments, specs_allowed=True), 1, 1, activation, options)
+    arguments = gather(False, **case.arguments())
+    described = describe(arguments.arrays, specs_allowed=True)
+    request = bound_to(arguments, described, parse_options(arguments.options)).request
     space = Space(request.problem, device, capabilities.device_features(device), request.constraints)
     points: list[tuple[Point, Design | None]] = [
         (point, design)
-        for design in designs_for(space.kind)[0]
+        for design in space.designs
         for how in space.schedules(design)
         for point in space.points_of(design, *how)
     ]

@@ -1,5 +1,6 @@
 """One matmul API over cuBLASLt, hipBLASLt, generated kernels and the host's BLAS."""
 
+from anylt import ops
 from anylt.api import linear, matmul, plan, presplit, tune
 from anylt.arrays.presplit import Presplit
 from anylt.backends.base import Algorithm
@@ -26,6 +27,7 @@ __all__ = [
     "devices",
     "linear",
     "matmul",
+    "ops",
     "plan",
     "presplit",
     "supported_archs",

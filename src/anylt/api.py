@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 from anylt.arrays.presplit import Presplit
 from anylt.planning import presplitting
+from anylt.planning.arguments import gather
 from anylt.planning.calls import call
-from anylt.planning.plan import Plan, make_plan, name_arguments
+from anylt.planning.plan import Plan, make_plan
 
 if TYPE_CHECKING:
     from anylt.tuning.results import TunedPlan
@@ -18,8 +19,8 @@ def matmul(
     b: Any,
     *,
     c: Any = None,
-    alpha: complex = 1,
-    beta: complex = 1,
+    alpha: Any = 1,
+    beta: Any = 1,
     bias: Any = None,
     activation: str | None = None,
     out: Any = None,
@@ -28,7 +29,9 @@ def matmul(
     """activation(alpha * a@b + beta * c + bias), with the shapes and broadcasting of `numpy.matmul`.
 
     The result is an array of the same library, on the same device, ordered on the caller's current stream.
-    Options: out_dtype, backend, device, workspace_limit, precision, batch_invariant, compute_units, atomic.
+    For a gated activation, b and bias may each be a pair: the gate's and the value's.
+    Options: epilogue, inputs, out_dtype, backend, device, workspace_limit, precision, batch_invariant,
+    compute_units, atomic.
     """
     return call(False, a, b, c, bias, None, out, alpha, beta, activation, options)
 
@@ -63,8 +66,8 @@ def plan(
     b: Any,
     *,
     c: Any = None,
-    alpha: complex = 1,
-    beta: complex = 1,
+    alpha: Any = 1,
+    beta: Any = 1,
     bias: Any = None,
     activation: str | None = None,
     residual: Any = None,
@@ -76,24 +79,14 @@ def plan(
     `residual` is added after the activation, as in `linear`. With only Specs, `device` says where the plan
     runs; the default is the first GPU, or the CPU if there is none.
     """
-    arguments = name_arguments(False, a, b, c, bias, residual, out)
-    return make_plan(arguments, alpha, beta, activation, options, specs_allowed=True)
+    terms = {"c": c, "bias": bias, "residual": residual, "alpha": alpha, "beta": beta}
+    return make_plan(
+        gather(False, a, b, out=out, activation=activation, **terms, **options), specs_allowed=True
+    )
 
 
 def tune(
-    a: Any,
-    b: Any,
-    *,
-    c: Any = None,
-    alpha: complex = 1,
-    beta: complex = 1,
-    bias: Any = None,
-    activation: str | None = None,
-    residual: Any = None,
-    out: Any = None,
-    budget: float | None = None,
-    candidates: int = DEFAULT_CANDIDATES,
-    **options: Any,
+    a: Any, b: Any, *, budget: float | None = None, candidates: int = DEFAULT_CANDIDATES, **arguments: Any
 ) -> "TunedPlan":
     """As `plan`, but measure the best few algorithms, verify each, and store the winner for later calls.
 
@@ -103,5 +96,4 @@ def tune(
     """
     from anylt.tuning import tuner
 
-    arguments = name_arguments(False, a, b, c, bias, residual, out)
-    return tuner.tune(arguments, alpha, beta, activation, options, budget, candidates)
+    return tuner.tune(gather(False, a, b, **arguments), budget, candidates)

@@ -1,70 +1,116 @@
-"""What happens to the sums before they are stored, written once over a few primitives.
+"""What happens to the sums before they are stored: a graph of `operations` on single elements."""
 
-The same functions run on arrays (`ops` is an array library) and on symbols (`ops` writes kernel source).
-"""
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-import math
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol
+from anylt.operations import ACTIVATIONS
 
-
-class Ops(Protocol):
-    """The primitives, beside + - * /."""
-
-    def exp(self, x: Any) -> Any: ...
-    def tanh(self, x: Any) -> Any: ...
-    def normal_cdf(self, x: Any) -> Any:
-        """(1 + erf(x / sqrt(2))) / 2."""
-
-    def relu(self, x: Any) -> Any:
-        """max(x, 0), keeping NaN."""
+#: Among the scalars of a call.
+ALPHA, BETA = 0, 1
+#: `Epilogue.label` for a user's function.
+CUSTOM = "epilogue"
 
 
-def _sigmoid(ops: Ops, x: Any) -> Any:
-    return 1.0 / (ops.exp(x * -1.0) + 1.0)
+class Node(NamedTuple):
+    """An operation on earlier nodes; or a leaf ("sums", "input" or "scalar"), whose one operand says which."""
+
+    op: str
+    operands: tuple[int, ...]
 
 
-def _gelu_tanh(ops: Ops, x: Any) -> Any:
-    # (1 + tanh(u)) / 2 = 1 / (1 + exp(-2u)), which is cheaper and does not cancel.
-    scale = -2 * math.sqrt(2 / math.pi)
-    return x / (ops.exp(x * (x * x * (0.044715 * scale) + scale)) + 1.0)
+LEAVES = ("sums", "input", "scalar")
 
 
-ACTIVATIONS: dict[str, Callable[[Ops, Any], Any]] = {
-    "relu": lambda ops, x: ops.relu(x),
-    "gelu": lambda ops, x: x * ops.normal_cdf(x),
-    "gelu_tanh": _gelu_tanh,
-    "silu": lambda ops, x: x / (ops.exp(x * -1.0) + 1.0),
-    "sigmoid": _sigmoid,
-    "tanh": lambda ops, x: ops.tanh(x),
-}
-GATED_ACTIVATIONS = ("swiglu", "geglu", "geglu_tanh", "reglu")
+class Result(NamedTuple):
+    node: int
+    #: One of `REDUCTIONS`, over the axes along which its array is broadcast.
+    reduction: str | None = None
+
+
+class Terms(NamedTuple):
+    """activation(alpha * sums + beta * scaled + each of added), by the inputs' names."""
+
+    scaled: str | None
+    added: tuple[str, ...]
+    activation: str | None
 
 
 class Epilogue(NamedTuple):
-    """activation(alpha * sums + beta * c + bias) + residual, with the terms in `inputs`."""
-
+    nodes: tuple[Node, ...]
+    #: Reductions come first, and the first array that the user gets comes last.
+    results: tuple[Result, ...]
+    #: The names of the arrays that it reads.
     inputs: tuple[str, ...] = ()
-    activation: str | None = None
-
-    def apply(
-        self, activate: Callable[[str, Any], Any], sums: Any, alpha: Any, beta: Any, values: Mapping[str, Any]
-    ) -> Any:
-        """Evaluate, in place where `sums` allows it. A scalar given as None is 1."""
-        if alpha is not None:
-            sums *= alpha
-        if "c" in self.inputs:
-            sums += values["c"] if beta is None else values["c"] * beta
-        if "bias" in self.inputs:
-            sums += values["bias"]
-        if self.activation:
-            sums = activate(self.activation, sums)
-        if "residual" in self.inputs:
-            sums += values["residual"]
-        return sums
+    #: 2 if it takes the sums of two products, which share a.
+    lanes: int = 1
+    #: The activation's name, or CUSTOM.
+    label: str | None = None
+    text: str = "alpha * a@b"
 
     def __str__(self) -> str:
-        text = "alpha * a@b" + " + beta * c" * ("c" in self.inputs) + " + bias" * ("bias" in self.inputs)
-        if self.activation:
-            text = f"{self.activation}({text})"
-        return text + " + residual" * ("residual" in self.inputs)
+        return self.text
+
+    @property
+    def reductions(self) -> int:
+        return sum(result.reduction is not None for result in self.results)
+
+    @property
+    def scalars(self) -> int:
+        """How many of a call's scalars it needs."""
+        return 1 + max((node.operands[0] for node in self.nodes if node.op == "scalar"), default=0)
+
+    def evaluate(self, operate: Callable[..., Any], leaves: Mapping[str, Sequence[Any]]) -> list[Any]:
+        """The value of every node."""
+        values: list[Any] = []
+        for op, operands in self.nodes:
+            values.append(
+                leaves[op][operands[0]] if op in LEAVES else operate(op, *(values[i] for i in operands))
+            )
+        return values
+
+    def after_products(self) -> "Epilogue":
+        """For a second pass, which reads the sums as its first inputs."""
+
+        def moved(node: Node) -> Node:
+            if node.op not in ("sums", "input"):
+                return node
+            return Node("input", (node.operands[0] + self.lanes * (node.op == "input"),))
+
+        inputs = (*(f"sums[{lane}]" for lane in range(self.lanes)), *self.inputs)
+        return self._replace(nodes=tuple(map(moved, self.nodes)), inputs=inputs, lanes=1)
+
+
+BARE = Epilogue((Node("sums", (0,)), Node("scalar", (ALPHA,)), Node("multiply", (0, 1))), (Result(2),))
+
+
+@lru_cache(256)
+def terms_of(epilogue: Epilogue) -> Terms | None:
+    """None unless the epilogue is exactly such a function, however it was written."""
+    nodes, (result, *others) = epilogue.nodes, epilogue.results
+    if others or result.reduction or epilogue.lanes > 1:
+        return None
+    node, activation = nodes[result.node], None
+    if node.op in ACTIVATIONS:
+        node, activation = nodes[node.operands[0]], node.op
+
+    def multiplied(node: Node, scalar: int) -> Node | None:
+        is_scaled = node.op == "multiply" and nodes[node.operands[1]] == ("scalar", (scalar,))
+        return nodes[node.operands[0]] if is_scaled else None
+
+    added: list[str] = []
+    scaled, products, pending = [], 0, [node]
+    while pending and len(pending) + len(added) <= len(nodes):
+        node = pending.pop()
+        if node.op == "add":
+            pending += (nodes[i] for i in reversed(node.operands))
+        elif node.op == "input":
+            added.append(epilogue.inputs[node.operands[0]])
+        elif (c := multiplied(node, BETA)) and c.op == "input":
+            scaled.append(epilogue.inputs[c.operands[0]])
+        elif multiplied(node, ALPHA) == ("sums", (0,)) and not products:
+            products += 1
+        else:
+            return None
+    fits = products and not pending and len(scaled) <= 1
+    return Terms(next(iter(scaled), None), tuple(added), activation) if fits else None

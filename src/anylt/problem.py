@@ -41,11 +41,13 @@ class Problem(NamedTuple):
     m: int
     n: int
     k: int
-    #: a, b, the epilogue's inputs in its order, out.
+    #: a, b, the twin if the epilogue has two lanes, the epilogue's inputs, its results.
     operands: tuple[Operand, ...]
     epilogue: Epilogue
     sum_dtype: str
     epilogue_dtype: str
+    #: Which of a and b the twin stands in for, in the second lane.
+    twin_of: int = 1
 
     @property
     def a(self) -> Operand:
@@ -60,8 +62,19 @@ class Problem(NamedTuple):
         return self.operands[-1]
 
     @property
+    def factors(self) -> int:
+        return 1 + self.epilogue.lanes
+
+    @property
+    def spans(self) -> tuple[int, int]:
+        """m and n of the one product that would give the sums of every lane."""
+        return (
+            (self.m, self.n * self.epilogue.lanes) if self.twin_of else (self.m * self.epilogue.lanes, self.n)
+        )
+
+    @property
     def inputs(self) -> dict[str, Operand]:
-        return dict(zip(self.epilogue.inputs, self.operands[2:-1], strict=True))
+        return dict(zip(self.epilogue.inputs, self.operands[self.factors :], strict=False))
 
     @property
     def batch_size(self) -> int:
@@ -69,6 +82,8 @@ class Problem(NamedTuple):
 
     def shape_of(self, index: int) -> tuple[int, int]:
         """The rows and columns of operand `index`."""
+        if 2 <= index < self.factors:
+            index = self.twin_of
         return (self.m, self.k) if index == 0 else (self.k, self.n) if index == 1 else (self.m, self.n)
 
     def bytes_of(self, index: int) -> int:
@@ -81,7 +96,7 @@ class Problem(NamedTuple):
     def transposed(self) -> "Problem":
         """The same work as out.T = b.T @ a.T."""
         a, b, *rest = map(Operand.transposed, self.operands)
-        return Problem(self.batch, self.n, self.m, self.k, (b, a, *rest), *self[5:])
+        return Problem(self.batch, self.n, self.m, self.k, (b, a, *rest), *self[5:-1], 1 - self.twin_of)
 
     def canonical(self) -> "Problem":
         """Merge the batch modes that strides allow, and fold them into M or N where one operand is shared."""
@@ -101,14 +116,17 @@ class Problem(NamedTuple):
         return merged._fold_into_rows().transposed()._fold_into_rows().transposed()
 
     def _fold_into_rows(self) -> "Problem":
-        a, b, *rest = self.operands
+        rights = (1, 2) if self.factors > 2 and self.twin_of else (1,)
         for mode in reversed(range(len(self.batch))):
-            if b.batch[mode] == 0 and (
-                self.m == 1 or all(x.batch[mode] == x.row * self.m for x in (a, *rest))
+            if all(
+                x.batch[mode] == 0 if index in rights else self.m == 1 or x.batch[mode] == x.row * self.m
+                for index, x in enumerate(self.operands)
             ):
-                if self.m == 1:
-                    a, *rest = (x._replace(row=x.batch[mode]) for x in (a, *rest))
-                folded = self._replace(m=self.m * self.batch[mode], operands=(a, b, *rest))
+                operands = tuple(
+                    x._replace(row=x.batch[mode]) if self.m == 1 and index not in rights else x
+                    for index, x in enumerate(self.operands)
+                )
+                folded = self._replace(m=self.m * self.batch[mode], operands=operands)
                 return folded._keep_modes([i for i in range(len(self.batch)) if i != mode])._fold_into_rows()
         return self
 

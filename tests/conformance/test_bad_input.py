@@ -50,7 +50,6 @@ _BAD_ARGUMENTS = {
     "out-dtype-not-outs": ({"out_dtype": "float32"}, Invalid, "out has dtype float16.*pass a float32 array"),
     "activation": ({"activation": "rleu"}, Invalid, "activation='rleu' is not known.*relu, gelu"),
     "activation-list": ({"activation": ["relu"]}, Invalid, "activation=.* is not known"),
-    "activation-gated": ({"activation": "swiglu"}, Unsupported, "activation='swiglu'.*use relu"),
     "activation-complex": (
         operands("complex64") | {"activation": "relu"},
         Unsupported,

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from anylt.epilogue import Epilogue
+from anylt.epilogue import BARE
 from anylt.problem import Operand, Problem
 from anylt.spec import Spec
 from support.cases import Call, Case
@@ -100,7 +100,7 @@ def problems(draw):
         sign = draw(st.sampled_from([1, 1, -1]))
         *outer, row, column = (sign * s * (n > 1) for n, s in zip(shape, layout.strides(shape), strict=True))
         operands.append(Operand("float16", tuple(outer), row, column, 16))
-    return Problem(batch, m, n, k, tuple(operands), Epilogue(("c",)), "float32", "float32")
+    return Problem(batch, m, n, k, tuple(operands), BARE._replace(inputs=("c",)), "float32", "float32")
 
 
 def multiplications(problem, addresses=(0, 0, 0, 0)):

@@ -10,7 +10,7 @@ import pytest
 import anylt as lt
 from support.layouts import DENSE, Placed, poison
 from support.libraries import host_dtype
-from support.reference import assert_matches, expected_result, is_integer
+from support.reference import GATES, assert_matches, expected_result, is_integer
 from support.refusals import allowed_refusal
 from support.targets import Size
 
@@ -44,6 +44,10 @@ class Case:
     def shapes(self):
         names = ("a", "b", "c", "bias", "residual")
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    @property
+    def columns(self):
+        return self.b[-1] // 2 if self.activation in GATES else self.b[-1]
 
     @property
     def size(self):
@@ -105,7 +109,11 @@ class Call:
             self.values[name] = np.broadcast_to(given, case.shapes[name]).astype(self.values[name].dtype)
         if exact is None:
             quarters = (4 * complex(scalar) for scalar in (case.alpha, case.beta))
-            exact = whole and case.activation in (None, "relu") and all(np.round(x) == x for x in quarters)
+            exact = (
+                whole
+                and case.activation in (None, "relu", "reglu")
+                and all(np.round(x) == x for x in quarters)
+            )
         scalars = {"alpha": case.alpha, "beta": case.beta}
         self.expected = expected_result(
             self.values, self.operands, self.result, **scalars, activation=case.activation, exact=exact

@@ -21,7 +21,7 @@ from triton.runtime.interpreter import InterpreterBuilder, TensorHandle, interpr
 from triton.runtime.jit import JITFunction
 
 from anylt.backends.triton.arguments import BRANCHES, TRITON_TYPES, Address, FixUp, Integer, Scalar, TensorMap
-from anylt.backends.triton.kernels import pieces
+from anylt.backends.triton.kernels import ending, pieces
 from anylt.backends.triton.kernels.compile import constant_for
 from support.kernels import materialise
 
@@ -31,7 +31,7 @@ _block_orders = random.Random(0)
 _LARGEST_BOX = 256
 
 
-def run(launch, addresses, alpha, beta, stream):
+def run(launch, addresses, scalars, stream):
     kernel = importlib.import_module(f"anylt.backends.triton.kernels.{launch.kernel}").kernel
     assert list(launch.arguments) == kernel.arg_names
     trees = dict(launch.arguments)
@@ -40,7 +40,7 @@ def run(launch, addresses, alpha, beta, stream):
         counters, slots, *others = trees["fix_up"]
         trees["fix_up"] = FixUp(counters._replace(alignment=1), slots._replace(alignment=1), *others)
     with _one_at_a_time, _interpreting(), np.errstate(all="ignore"):
-        leaf = partial(_leaf, addresses, (alpha, beta))
+        leaf = partial(_leaf, addresses, scalars)
         arguments = [_typed(materialise(tree, leaf, constant_for)) for tree in trees.values()]
         interpreter_builder.set_grid_dim(launch.blocks, 1, 1)
         # A GPU promises no order, so neither a result nor its bits may depend on one.
@@ -131,8 +131,17 @@ def _splat(builder, to, scalar):
     return TensorHandle(np.full(to.shape, scalar.data.ravel()[0]), scalar.dtype.scalar)
 
 
-def _tanh(x):
-    return tl.tensor(TensorHandle(np.tanh(x.handle.data), x.dtype), x.type)
+def _elementwise(function):
+    return lambda x, *more: tl.tensor(
+        TensorHandle(function(x.handle.data, *(y.handle.data for y in more)), x.dtype), x.type
+    )
+
+
+def _joined(x, axis, joins):
+    """The interpreter would call a function of ours for each element."""
+    total = getattr(np, joins).reduce(x.handle.data, axis)
+    kind = tl.block_type(x.dtype, list(total.shape)) if total.shape else x.dtype
+    return tl.tensor(TensorHandle(np.atleast_1d(total), x.dtype), kind)
 
 
 def _peeled(x, dtype):
@@ -154,7 +163,9 @@ def _interpreting():
         patch.setattr(InterpreterBuilder, "create_dot", _dot)
         patch.setattr(InterpreterBuilder, "create_splat", _splat)
         patch.setattr(pieces, "peeled", _peeled)
-        patch.setattr(libdevice, "tanh", _tanh)
+        patch.setattr(ending.joined, "fn", _joined)
+        for name in ("tanh", "rint", "sqrt", "pow"):
+            patch.setattr(libdevice, name, _elementwise(getattr(np, name)))
         # Since NumPy 2.4, int() refuses an array of one element.
         patch.setattr(tl.tensor, "__index__", lambda self: self.handle.data.item())
         # It would compute every integer operation twice, and report nothing.

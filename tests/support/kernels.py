@@ -7,9 +7,11 @@ import pytest
 
 from anylt.backends.triton import space
 from anylt.backends.triton.arguments import Leaf
+from anylt.binding import bind
+from anylt.composing import activation_function
 from anylt.device import Device, Location
 from anylt.probe import capabilities
-from anylt.request import Constraints, make_request
+from anylt.request import Constraints
 from anylt.spec import Spec, alignment_of
 from support.libraries import NumpyArrays, host_dtype
 from support.targets import is_installed
@@ -31,7 +33,7 @@ GPUS = {
 
 def specs_of(case):
     """The arguments of a case of matrices, `out` included, as they lie once placed."""
-    out_shape = (*np.broadcast_shapes(case.a[:-2], case.b[:-2]), case.a[-2], case.b[-1])
+    out_shape = (*np.broadcast_shapes(case.a[:-2], case.b[:-2]), case.a[-2], case.columns)
     out_dtype = case.out_dtype or ("int32" if host_dtype(case.dtype).itemsize == 1 else case.dtype)
     specs = {}
     for name, shape in (case.shapes | {"out": out_shape}).items():
@@ -42,16 +44,14 @@ def specs_of(case):
 
 
 def request_of(case, **constraints):
-    return make_request(
+    return bind(
         specs_of(case),
         linear=False,
-        activation=case.activation,
+        function=activation_function(case.activation),
         out_dtype=case.out_dtype,
-        has_product=True,
-        has_c=True,
         promote=NumpyArrays("cpu").promote,
         constraints=Constraints(**constraints),
-    )
+    ).request
 
 
 def space_of(case, device, **constraints):

@@ -16,6 +16,7 @@ ACTIVATIONS = {
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "tanh": np.tanh,
 }
+GATES = {"swiglu": "silu", "geglu": "gelu", "geglu_tanh": "gelu_tanh", "reglu": "relu"}
 
 
 class Expected(NamedTuple):
@@ -49,8 +50,11 @@ def expected_result(values, operands, result, *, alpha=1, beta=1, activation=Non
     a, b = wide["a"] if alpha else np.zeros_like(wide["a"]), wide["b"] if alpha else np.zeros_like(wide["b"])
     terms = [alpha * (a @ b), beta * wide.get("c", 0) if beta else 0, wide.get("bias", 0)]
     argument = np.asarray(sum(terms))
+    value, is_gated = 1, activation in GATES
+    if is_gated:
+        (argument, value), activation = np.split(argument, 2, -1), GATES[activation]
     activated = ACTIVATIONS[activation](argument) if activation else argument
-    total = np.asarray(activated + wide.get("residual", 0))
+    total = np.asarray((activated * value if is_gated else activated) + wide.get("residual", 0))
     if integer or exact:
         return Expected(result, total, None)
 
@@ -60,9 +64,13 @@ def expected_result(values, operands, result, *, alpha=1, beta=1, activation=Non
     error = (a.shape[-1] + 2) * sum_unit * abs(alpha) * (abs(a) @ abs(b))
     if len(wide) > 2 or alpha != 1:
         error = error + 4 * unit * sum(map(abs, terms))
+    if is_gated:
+        error, value_error = np.split(error, 2, -1)
     if activation not in (None, "relu"):
         below, above = (abs(ACTIVATIONS[activation](argument + x) - activated) for x in (-error, error))
         error = np.maximum(below, above) + 16 * unit * (1 + abs(activated))
+    if is_gated:
+        error = error * (abs(value) + value_error) + abs(activated) * (value_error + unit * abs(value))
     if "residual" in wide:
         error = error + unit * abs(total)
     return Expected(result, total, error * (2 if total.dtype.kind == "c" else 1))

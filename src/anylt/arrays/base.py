@@ -8,8 +8,9 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+from anylt import dtypes
 from anylt.device import Location
-from anylt.epilogue import ACTIVATIONS
+from anylt.operations import operate
 from anylt.spec import Spec
 
 #: The adapter for each array type seen so far.
@@ -110,21 +111,35 @@ class Library(ABC):
     @abstractmethod
     def matmul(self, a: Any, b: Any, out: Any) -> None: ...
 
+    @abstractmethod
+    def broadcast(self, array: Any, shape: tuple[int, ...]) -> Any: ...
+
+    @abstractmethod
+    def reduce(self, joins: str, array: Any, axes: tuple[int, ...]) -> Any:
+        """By a `Reduction.joins`, keeping the axes."""
+
+    @abstractmethod
+    def sum_into(self, out: Any, array: Any, axis: int) -> None:
+        """In the dtype of `out`."""
+
+    def operate(self, name: str, *operands: Any) -> Any:
+        """Any of `operations`, into a new array."""
+        return operate(self._do, name, *operands)
+
     def activate(self, name: str, array: Any) -> Any:
         """Apply an activation; `array` may be overwritten."""
-        return ACTIVATIONS[name](self, array)
+        return self.operate(name, array)
 
     @abstractmethod
-    def exp(self, x: Any) -> Any: ...
+    def function(self, name: str) -> Callable[..., Any]:
+        """The library's own for "relu", "erf", or a primitive that NumPy has."""
 
-    def normal_cdf(self, x: Any) -> Any:
-        return self.erf(x * math.sqrt(0.5)) * 0.5 + 0.5
-
-    @abstractmethod
-    def erf(self, x: Any) -> Any: ...
-
-    @abstractmethod
-    def tanh(self, x: Any) -> Any: ...
-
-    @abstractmethod
-    def relu(self, x: Any) -> Any: ...
+    def _do(self, name: str, *operands: Any) -> Any:
+        x = operands[0]
+        if name == "normal_cdf":
+            return self.function("erf")(x * math.sqrt(0.5)) * 0.5 + 0.5
+        if name == "scale":
+            return self.function("where")(operands[1] == 0, 0, x * operands[1])
+        if name.startswith("to_"):
+            return self.convert(self.convert(x, name[3:]), dtypes.name_of(x.dtype))
+        return self.function(name)(*operands)

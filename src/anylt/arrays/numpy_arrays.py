@@ -47,8 +47,8 @@ class Numpy(NumpyLike):
             )
 
     def spec(self, array: Any, argument: str) -> Spec:
-        if argument == "out" and not array.flags.writeable:
-            raise InvalidInput("out is read-only; pass a writable array")
+        if argument.startswith("out") and not array.flags.writeable:
+            raise InvalidInput(f"{argument} is read-only; pass a writable array")
         return Spec(array.shape, dtypes.name_of(array.dtype, argument), self.element_strides(array))
 
     def location(self, array: Any) -> Location:

@@ -1,5 +1,7 @@
 """What NumPy and CuPy have in common."""
 
+from abc import abstractmethod
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -8,6 +10,8 @@ import numpy as np
 from anylt import dtypes
 from anylt.arrays.base import Library
 from anylt.errors import InvalidInput
+
+_REDUCTIONS = {"add": "sum", "maximum": "max", "minimum": "min"}
 
 
 class NumpyLike(Library):
@@ -38,11 +42,24 @@ class NumpyLike(Library):
     def matmul(self, a: Any, b: Any, out: Any) -> None:
         self.xp.matmul(a, b, out=out)
 
-    def exp(self, x: Any) -> Any:
-        return self.xp.exp(x)
+    def broadcast(self, array: Any, shape: tuple[int, ...]) -> Any:
+        return self.xp.broadcast_to(array, shape)
 
-    def tanh(self, x: Any) -> Any:
-        return self.xp.tanh(x, out=x)
+    def reduce(self, joins: str, array: Any, axes: tuple[int, ...]) -> Any:
+        return getattr(array, _REDUCTIONS[joins])(axes, keepdims=True) if axes else array
 
-    def relu(self, x: Any) -> Any:
-        return self.xp.maximum(x, 0, out=x)
+    def sum_into(self, out: Any, array: Any, axis: int) -> None:
+        self.assign(out, array.sum(axis, dtype=out.dtype))
+
+    def activate(self, name: str, array: Any) -> Any:
+        if name == "relu":
+            return self.xp.maximum(array, 0, out=array)
+        return self.xp.tanh(array, out=array) if name == "tanh" else self.operate(name, array)
+
+    def function(self, name: str) -> Callable[..., Any]:
+        if name == "relu":
+            return lambda x: self.xp.maximum(x, 0)
+        return self.erf if name == "erf" else getattr(self.xp, name)
+
+    @abstractmethod
+    def erf(self, x: Any) -> Any: ...

@@ -23,7 +23,11 @@ _FUSED_ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
     "gelu_tanh": partial(torch.ops.aten.gelu_, approximate="tanh"),
     "silu": partial(_functional.silu, inplace=True),
     "sigmoid": torch.sigmoid_,
+    "tanh": torch.tanh_,
+    "relu": torch.relu_,
 }
+_RENAMED = {"equal": "eq", "power": "pow", "rint": "round"}
+_REDUCTIONS = {"add": "sum", "maximum": "amax", "minimum": "amin"}
 
 
 class Torch(Library):
@@ -57,8 +61,8 @@ class Torch(Library):
                 f"{argument} requires grad, and anylt records no gradients; "
                 f"call it under torch.no_grad(), or pass {argument}.detach()"
             )
-        if argument == "out" and (array.is_conj() or array.is_neg()):
-            raise InvalidInput("out is a lazy conjugate or negative view; pass an ordinary tensor")
+        if argument.startswith("out") and (array.is_conj() or array.is_neg()):
+            raise InvalidInput(f"{argument} is a lazy conjugate or negative view; pass an ordinary tensor")
         dtype = dtypes.name_of(array.dtype, argument)
         alignment = alignment_of(array.data_ptr()) if array.is_cuda else FULL_ALIGNMENT
         return Spec(array.shape, dtype, array.stride(), alignment, array.is_conj(), array.is_neg())
@@ -140,17 +144,18 @@ class Torch(Library):
         fused = None if name == "gelu" and array.is_cpu else _FUSED_ACTIVATIONS.get(name)
         return fused(array) if fused else super().activate(name, array)
 
-    def exp(self, x: Any) -> Any:
-        return x.exp()
+    def broadcast(self, array: Any, shape: tuple[int, ...]) -> Any:
+        return array.expand(shape)
 
-    def erf(self, x: Any) -> Any:
-        return x.erf()
+    def reduce(self, joins: str, array: Any, axes: tuple[int, ...]) -> Any:
+        return getattr(array, _REDUCTIONS[joins])(axes, keepdim=True) if axes else array
 
-    def tanh(self, x: Any) -> Any:
-        return x.tanh_()
+    def sum_into(self, out: Any, array: Any, axis: int) -> None:
+        torch.sum(array, axis, dtype=out.dtype, out=out)
 
-    def relu(self, x: Any) -> Any:
-        return x.relu_()
+    def function(self, name: str) -> Callable[..., Any]:
+        function: Callable[..., Any] = getattr(torch, _RENAMED.get(name, name))
+        return function
 
 
 LIBRARY = Torch()

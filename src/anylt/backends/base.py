@@ -1,7 +1,7 @@
 """The one interface between the planner and a backend."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,9 +17,24 @@ Knob = int | str | bool
 #: The estimate of a candidate that serves only when no other can.
 LAST_RESORT = float("inf")
 
-#: Queues the work on the caller's stream: (library, arrays, their addresses, alpha, beta), with arrays in the
+#: alpha, beta, and the numbers of the epilogue's function.
+Scalars = tuple[Any, ...]
+#: Queues the work on the caller's stream: (library, arrays, their addresses, scalars), with arrays in the
 #: request's order. On the host the addresses may be left out.
-Launcher = Callable[[Library, tuple[Any, ...], tuple[int, ...], Any, Any], None]
+Launcher = Callable[[Library, Sequence[Any], tuple[int, ...], Scalars], None]
+
+
+class LazyArrays(Sequence[Any]):
+    """Views take time to make, and most launchers need only addresses."""
+
+    def __init__(self, count: int, make: Callable[[int], Any]) -> None:
+        self._count, self._make = count, make
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._make(range(self._count)[index])
 
 
 @dataclass(frozen=True)
@@ -49,6 +64,10 @@ class Algorithm:
 
 class NotCompiled(Unsupported):
     """A candidate's kernel is not in the cache, and compiling is off."""
+
+
+class NotFused(Unsupported):
+    """A backend could store the product's bare sums, but not run its epilogue."""
 
 
 class Copy(NamedTuple):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from anylt import api, dtypes
-from anylt.epilogue import ACTIVATIONS
+from anylt.bench import epilogues
 from anylt.errors import InvalidInput
 from anylt.planning.plan import Plan
 from anylt.request import PRECISIONS
@@ -41,8 +41,12 @@ class Case:
                 raise InvalidInput(f"{size} must be 1 or more, not {getattr(self, size)}")
         if self.layout not in LAYOUTS:
             raise InvalidInput(f"layout {self.layout!r} is not known; use {', '.join(LAYOUTS)}")
-        if self.activation not in (None, *ACTIVATIONS):
-            raise InvalidInput(f"activation {self.activation!r} is not one of {', '.join(ACTIVATIONS)}")
+        if self.activation not in (None, *epilogues.NAMES):
+            raise InvalidInput(f"activation {self.activation!r} is not one of {', '.join(epilogues.NAMES)}")
+        if self.activation in epilogues.HALVING and self.n % 2:
+            raise InvalidInput(
+                f"{self.activation} takes halves of the columns, so n must be even, not {self.n}"
+            )
         if self.precision not in PRECISIONS:
             raise InvalidInput(f"precision {self.precision!r} is not one of {', '.join(PRECISIONS)}")
         # Refuses sizes that no array can have.
@@ -70,7 +74,8 @@ class Case:
 
     @property
     def out(self) -> Spec:
-        return Spec((self.batch, self.m, self.n)[self.batch == 1 :], self.dtype)
+        columns = self.n // 2 if self.activation in epilogues.HALVING else self.n
+        return Spec((self.batch, self.m, columns)[self.batch == 1 :], self.dtype)
 
     @property
     def nbytes(self) -> int:
@@ -87,7 +92,7 @@ class Case:
 
     def options(self) -> dict[str, Any]:
         """As users would write them."""
-        return {"activation": self.activation} | (
+        return epilogues.option_for(self.activation) | (
             {} if self.precision == "full" else {"precision": self.precision}
         )
 

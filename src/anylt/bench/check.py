@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from anylt import dtypes
 from anylt.bench.case import Case
 from anylt.bench.rigs import Operands, Rig
+from anylt.binding import bind
 from anylt.device import HOST
-from anylt.epilogue import Epilogue
-from anylt.measuring.reference import Accuracy, Formula, Part, PartReference
+from anylt.measuring.reference import Accuracy, Part, PartReference
+from anylt.planning.arguments import gather
+from anylt.request import Constraints
 
 #: Rows and columns this near an edge are always checked: partial tiles go wrong there.
 _EDGE = 8
@@ -35,18 +36,26 @@ class Reference(PartReference):
         self._shape = case.out.shape
         side, elements = _HOST_LIMITS if rig.location == HOST else _GPU_LIMITS
         generator = np.random.default_rng(rig.seed)
+        arguments = gather(False, **case.arguments())
+        binding = bind(
+            arguments.arrays,
+            linear=False,
+            function=arguments.function,
+            promote=rig.library.promote,
+            constraints=Constraints(precision=case.precision),
+        )
         rows, columns = (
-            sampled_indices(length, min(side, elements // case.k), generator) for length in (case.m, case.n)
+            sampled_indices(length, min(side, elements // case.k), generator) for length in self._shape[-2:]
         )
         largest = max(len(rows) * len(columns), max(len(rows), len(columns)) * case.k)
         batches = sampled_indices(case.batch, elements // largest, generator)
         a, b, *bias = operands
-        matrices = [a, b.T if case.is_linear else b, *(rig.xp.broadcast_to(x, self._shape) for x in bias)]
-        epilogue = Epilogue(("bias",) * len(bias), case.activation)
-        formula = Formula(
-            epilogue, dtypes.sum_dtype(case.dtype, case.dtype), case.dtype, precision=case.precision
+        arrays = dict(zip(("a", "b", "bias"), (a, b.T if case.is_linear else b, *bias), strict=False))
+        matrices = [view.of(arrays[view.name]) for view in binding.views[:-1]]
+        matrices[binding.request.factors :] = (
+            rig.xp.broadcast_to(x, self._shape) for x in matrices[binding.request.factors :]
         )
-        super().__init__(rig, formula, matrices, Part(batches, rows, columns))
+        super().__init__(rig, binding.request, arguments.scalars, matrices, Part(batches, rows, columns))
 
     def accuracy(self, result: Any) -> Accuracy:
         return (

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from anylt import api, timing
 from anylt.bench.case import Case
+from anylt.bench.epilogues import PeerOps
 from anylt.bench.rigs import Operands, Rig
 from anylt.device import HOST
 
@@ -76,18 +77,14 @@ def jitted(rig: Rig, case: Case, sets: Sequence[Operands]) -> Entry:
             else jax.dlpack.from_dlpack(dense)
         )
 
-    activations: dict[str | None, Any] = {
-        None: lambda x: x,
-        "gelu": partial(jax.nn.gelu, approximate=False),
-        "gelu_tanh": partial(jax.nn.gelu, approximate=True),
-    }
-    activate = activations.get(case.activation) or getattr(jax.nn, str(case.activation))
+    def activate(name: str, x: Any) -> Any:
+        return jax.nn.gelu(x, name == "gelu_tanh") if name.startswith("gelu") else getattr(jax.nn, name)(x)
 
     def product(a: Any, b: Any, bias: Any = None) -> Any:
         a, b = (x.swapaxes(-1, -2) if flip else x for x, flip in zip((a, b), transposed, strict=True))
         # XLA's precision concerns only fp32 and wider.
         result = jax.numpy.matmul(a, b, precision="highest" if a.dtype.itemsize > 2 else None)
-        return activate(result if bias is None else result + bias)
+        return PeerOps(activate).apply(case.activation, result if bias is None else result + bias)
 
     program = jax.jit(lambda group: [product(*operands) for operands in group])
     copies = [tuple(map(stored, operands, flip_first)) for operands in sets]

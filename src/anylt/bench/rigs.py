@@ -4,11 +4,11 @@ import contextlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from functools import partial
 from typing import Any
 
 from anylt import dtypes
 from anylt.bench.case import Case
+from anylt.bench.epilogues import PeerOps
 from anylt.device import Location
 from anylt.measuring.scratch import ALLOCATION_BYTES, CupyScratch, NumpyScratch, Scratch, TorchScratch
 from anylt.spec import Spec
@@ -96,13 +96,20 @@ class TorchRig(Rig, TorchScratch):
         product: Callable[..., Any] = (
             functional.linear if case.is_linear else with_bias if case.bias else torch.matmul
         )
-        if case.activation is None:
-            return product
-        if case.activation == "gelu_tanh":
-            activate = partial(functional.gelu, approximate="tanh")
-        else:
-            activate = getattr(functional, case.activation)
-        return lambda *operands: activate(product(*operands))
+
+        def activate(name: str, x: Any) -> Any:
+            return (
+                functional.gelu(x, approximate="tanh")
+                if name == "gelu_tanh"
+                else getattr(functional, name)(x)
+            )
+
+        peer = PeerOps(activate)
+        return (
+            (lambda *operands: peer.apply(case.activation, product(*operands)))
+            if case.activation
+            else product
+        )
 
     def dense_copy(self, array: Any) -> Any:
         return array.clone(memory_format=self.xp.contiguous_format)
@@ -122,7 +129,7 @@ class NumpyRig(Rig, NumpyScratch):
             if bias is not None:
                 result += bias
             # These libraries have no activations of their own.
-            return self.library.activate(activation, result) if activation else result
+            return PeerOps(self.library.activate).apply(activation, result)
 
         return product
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from anylt import dtypes
 from anylt.bench.case import Case
+from anylt.bench.epilogues import HALVING
 from anylt.bench.results import Section
-from anylt.epilogue import GATED_ACTIVATIONS
 from anylt.errors import Error, InvalidInput
 
 MAX_BYTES = 1 << 20
@@ -34,22 +34,16 @@ def read_shapes(path: Path, defaults: Mapping[str, Any], tokens: Sequence[int] =
         section.notes.append("The file gives m, so --tokens does not apply to it.")
     if unused := [name for name in header if name not in _UNDERSTOOD]:
         section.notes.append(f"Columns not used: {', '.join(unused)}.")
-    gated = 0
     for line, cells in _rows(path, text, delimiter, header_line):
         if not any(cells) or _column_names(cells) == header:
             continue
         try:
             row = _by_column(header, cells)
-            if row.get("activation", "").lower() in GATED_ACTIVATIONS:
-                row["activation"] = "none"
-                gated += 1
             section.cases += _cases(row, defaults, tokens or DEFAULT_TOKENS)
         except Error as error:
             raise InvalidInput(f"{path}, line {line}: {error}") from None
     if not section.cases:
         raise InvalidInput(f"{path}: there are no shapes under the header on line {header_line}")
-    if gated:
-        section.notes.append(f"Rows with a gated activation ran as the bare product: {gated}.")
     return section
 
 
@@ -162,6 +156,9 @@ def _cases(row: Mapping[str, str], defaults: Mapping[str, Any], tokens: Sequence
     if row.get("weight_layout"):
         fields["layout"] = _choice(row, "weight_layout", _WEIGHT_LAYOUTS)
     n, k = _integer(row, "n"), _integer(row, "k")
+    if fields.get("activation") in HALVING and row.get("form", "").lower() == "model":
+        # As a model stores them, the gate and the value are a weight each.
+        n *= 2
     counts = [_integer(row, "m")] if "m" in row else tokens
     if "a_t" in row or "b_t" in row:
         # Column-major: the row-major product has the operands, and so m and n, swapped.

@@ -102,6 +102,23 @@ def single(scale: Scale) -> Iterator[Case]:
             yield Case(m // shrink, n // shrink, k // shrink, dtype, layout)
 
 
+def fused(scale: Scale) -> Iterator[Case]:
+    """The first layer of published MLPs: name, n with both halves, k, bias, activation."""
+    for name, n, k, bias, activation in [
+        ("Whisper-base", 2048, 512, True, "gelu"),
+        ("BERT-base", 3072, 768, True, "gelu"),
+        ("GPT-2 medium", 4096, 1024, True, "gelu_tanh"),
+        ("ViT-H", 5120, 1280, True, "gelu"),
+        ("T5 v1.1 small", 2048, 512, False, "geglu_tanh"),
+        ("SmolLM-135M", 3072, 576, False, "swiglu"),
+        ("Qwen2.5-0.5B", 9728, 896, False, "swiglu"),
+        ("Llama-3.2-1B", 16384, 2048, False, "swiglu"),
+        ("Llama-3-8B", 28672, 4096, False, "swiglu"),
+    ][: None if scale.on_gpu else 6]:
+        for m in scale.tokens or ((4096, 16384) if scale.on_gpu else (128,)):
+            yield Case(m, n, k, scale.dtype, "NT", bias=bias, activation=activation, name=name)
+
+
 #: Suites of products, which are checked and timed against the peers.
 PRODUCTS: dict[str, Callable[[Scale], Iterator[Case]]] = {
     "layers": layers,
@@ -109,6 +126,7 @@ PRODUCTS: dict[str, Callable[[Scale], Iterator[Case]]] = {
     "small": small,
     "square": square,
     "single": single,
+    "fused": fused,
 }
 #: Suites that take their own measurements.
 OVERHEADS: dict[str, Callable[[Session], Iterator[Overhead]]] = {

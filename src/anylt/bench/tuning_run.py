@@ -11,9 +11,10 @@ from anylt import api
 from anylt.bench.case import Case
 from anylt.bench.results import failure_text
 from anylt.bench.terminal import progress_bar, report_console, shown, shown_time, table_of, text
+from anylt.composing import activation_function
 from anylt.device import Device
 from anylt.errors import Error
-from anylt.planning.plan import name_arguments
+from anylt.planning.arguments import Arguments
 from anylt.tuned import store
 from anylt.tuned.entry import Entry, identity_of
 from anylt.tuning import tuner
@@ -41,17 +42,17 @@ def job_for(case: Case, **options: Any) -> Job:
 
 def _tune_again(entry: Entry, device: Device, budget: float, candidates: int) -> TunedPlan:
     specs = entry.specs()
-    arguments = name_arguments(False, *map(specs.get, ("a", "b", "c", "bias", "residual", "out")))
     options = entry.data["options"] | {"device": device, "out_dtype": specs["out"].dtype}
-    return tuner.tune(arguments, 1, 1, entry.data["problem"]["activation"], options, budget, candidates)
+    function = activation_function(entry.data["problem"]["activation"])
+    return tuner.tune(Arguments(False, specs, function, (1, 1), (), options), budget, candidates)
 
 
 def outdated_jobs(device: Device) -> list[Job]:
-    """For this device's entries that were measured before an upgrade."""
+    """For this device's entries that were measured before an upgrade. A user's function is not stored."""
     return [
         Job(entry.product(), {"m": entry.m, **entry.data["problem"]}, partial(_tune_again, entry, device))
         for entry in store.loaded().entries()
-        if entry.data["device"] == identity_of(device) and entry.upgrades()
+        if entry.data["device"] == identity_of(device) and entry.upgrades() and not entry.is_for_a_function
     ]
 
 

@@ -23,7 +23,9 @@ def bench(
     files: options.Files = None,
     suite: Annotated[
         list[str] | None,
-        typer.Option(help="layers (default), unaligned, small, square, single, host or startup. Repeatable."),
+        typer.Option(
+            help="layers (default), unaligned, small, square, single, fused, host or startup. Repeatable."
+        ),
     ] = None,
     csv: options.Csv = None,
     tokens: Annotated[
@@ -74,9 +76,9 @@ def bench(
     for name in names:
         if name not in known:
             raise InvalidInput(f"--suite: {name!r} is not a suite; use {', '.join(known)}")
-    if counts and not paths and "layers" not in names:
+    if counts and not paths and not {"layers", "fused"} & {*names}:
         raise InvalidInput(
-            "--tokens applies to the layers suite and to files without m; add one, or leave it out"
+            "--tokens applies to the layers and fused suites and to files without m; add one, or leave it out"
         )
     if not 0 <= seconds <= 3600:
         raise InvalidInput(f"--seconds must be between 0 and 3600, not {seconds}")

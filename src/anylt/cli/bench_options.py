@@ -30,7 +30,10 @@ Dtype = Annotated[
 ]
 Layout = Annotated[str | None, _option("--layout", "NN (default), NT (a linear layer), TN or TT; row-major.")]
 Bias = Annotated[bool, _option("--bias", "Add a bias to each row.")]
-Activation = Annotated[str | None, _option("--activation", "relu, gelu, gelu_tanh, silu, sigmoid or tanh.")]
+Activation = Annotated[
+    str | None,
+    _option("--activation", "Such as relu, gelu or swiglu; or a user's soft_cap or clamped_swiglu."),
+]
 Precision = Annotated[str | None, _option("--precision", "For fp32: full (default), ieee, high or tf32.")]
 Backend = Annotated[str | None, typer.Option("--backend", help="Force one of anylt's backends.")]
 Device = Annotated[

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anylt import dtypes
-from anylt.epilogue import Epilogue
 from anylt.measuring.scratch import Scratch
+from anylt.request import Request
 
 Indices = np.ndarray[Any, Any]
 
@@ -40,15 +40,6 @@ def wrong_text(accuracy: Accuracy) -> str:
     return f"wrong result: an element's error is {accuracy.over_bound:.3g} times its bound"
 
 
-class Formula(NamedTuple):
-    epilogue: Epilogue
-    sum_dtype: str
-    out_dtype: str
-    alpha: int = 1
-    beta: int = 1
-    precision: str = "full"
-
-
 class Part(NamedTuple):
     """The elements where these rows meet these columns, in these batches (counted in C order)."""
 
@@ -60,48 +51,63 @@ class Part(NamedTuple):
 class PartReference:
     """The fp64 result in one part, with a bound on the error of each element."""
 
-    def __init__(self, scratch: Scratch, formula: Formula, matrices: Sequence[Any], part: Part) -> None:
-        """`matrices` are a, b and the epilogue's inputs, each broadcast to [*batch, rows, columns]."""
-        epilogue, sum_dtype, out_dtype, alpha, beta, precision = formula
+    def __init__(
+        self, scratch: Scratch, request: Request, scalars: Sequence[Any], matrices: Sequence[Any], part: Part
+    ) -> None:
+        """Of the request's last result. `matrices` are its arrays, each broadcast to [*batch, rows, columns]."""
+        epilogue, out_dtype = request.epilogue, request.out.dtype
         library = self._library = scratch.library
         self._dtype = dtypes.epilogue_dtype(out_dtype, "float64")
-        a, b, *inputs = matrices
-        *batch, _, k = a.shape
+        *batch, _, k = matrices[0].shape
         self._batches = [scratch.indices(x) for x in np.unravel_index(part.batches, batch)] if batch else []
         self._rows, self._columns = scratch.indices(part.rows), scratch.indices(part.columns)
 
-        a = self._lines(a, self._rows)
-        b = self._lines(b.swapaxes(-1, -2), self._columns).swapaxes(-1, -2)
-        exact, magnitudes = alpha * (a @ b), abs(alpha) * (abs(a) @ abs(b))
-        products = abs(exact)
-        terms = {name: self._elements(x) for name, x in zip(epilogue.inputs, inputs, strict=True)}
+        a = self._lines(matrices[0], self._rows)
+        bs = [
+            self._lines(b.swapaxes(-1, -2), self._columns).swapaxes(-1, -2)
+            for b in matrices[1 : request.factors]
+        ]
+        sums, inputs = (
+            [a @ b for b in bs],
+            [*map(self._elements, matrices[request.factors :][: len(epilogue.inputs)])],
+        )
+        numbers = [self._wide(scratch.indices(np.ones(1, np.int64))) * number for number in scalars]
+
+        def result_for(lanes: Sequence[Any]) -> Any:
+            with library.computing(scratch.location):
+                values = epilogue.evaluate(
+                    library.operate, {"sums": lanes, "input": inputs, "scalar": numbers}
+                )
+            return values[epilogue.results[-1].node]
+
+        exact, unit = result_for(sums), _UNIT_ROUNDOFF.get(out_dtype, 0)
+        # Integer sums are exact until the epilogue takes them as floats.
+        roundoff = _UNIT_ROUNDOFF[request.sum_dtype] or _UNIT_ROUNDOFF[request.epilogue_dtype]
+        # The worst case of K + 2 roundings would pass anything at large K; random errors grow with its root.
+        # Doubled for the reference's own error.
+        summing = 2 * min(k + 2, 4 * math.sqrt(k)) * dtypes.parts_of(request.sum_dtype) * roundoff
+        # TF32 keeps 11 bits of each operand. If it truncates, the errors add up as the products do.
+        shortening = 2.0**-9 * (request.constraints.precision == "tf32")
         # Libraries that do not fuse the epilogue round after each of its steps.
-        rounded = abs(exact) if terms or epilogue.activation else 0
-        for name, scale in (("c", beta), ("bias", 1)):
-            if name in terms:
-                exact, magnitudes = exact + scale * terms[name], magnitudes + abs(scale * terms[name])
-        if epilogue.activation:
-            rounded = 2 * (rounded + abs(exact))
-            exact = library.activate(epilogue.activation, exact)
-            rounded = rounded + 4 * abs(exact)
-        if "residual" in terms:
-            exact, magnitudes = exact + terms["residual"], magnitudes + abs(terms["residual"])
+        before, after = (4, 8) if epilogue.label else (bool(inputs), 1)
+        terms = sum(map(abs, inputs))
+        bound = (
+            after * unit * abs(exact)
+            + summing * terms
+            + (_SMALLEST_FLOAT16 if out_dtype == "float16" else 1e-30)
+        )
+        for lane, b in enumerate(bs):
+            error = (summing + shortening * min(1, 4 / math.sqrt(k))) * (abs(a) @ abs(b))
+            error += (before * unit + shortening) * abs(sums[lane]) + 2 * unit * terms * bool(epilogue.label)
+            moved = ([*sums[:lane], sums[lane] + sign * error, *sums[lane + 1 :]] for sign in (-1, 1))
+            bound = bound + library.operate("maximum", *(abs(result_for(lanes) - exact) for lanes in moved))
         if out_dtype in dtypes.INTEGERS:
             # A narrow result wraps around.
             exact = self._wide(library.convert(library.convert(exact, "int64"), out_dtype))
-        # The worst case of K + 2 roundings would pass anything at large K; random errors grow with its root.
-        roundings = min(k + 2, 4 * math.sqrt(k)) * (2 if sum_dtype in dtypes.COMPLEXES else 1)
-        # Integer sums are exact until the epilogue takes them as floats.
-        roundoff = _UNIT_ROUNDOFF[sum_dtype] or _UNIT_ROUNDOFF[dtypes.epilogue_dtype(sum_dtype, out_dtype)]
-        # Doubled for the reference's own error and the slope of an activation.
-        summing = 2 * roundings * roundoff
-        if precision == "tf32":
-            # Each operand keeps 11 bits. If it is truncated, the errors add up as the products do.
-            summing += 2.0**-9 * min(1, 4 / math.sqrt(k))
-            rounded = rounded + 2.0**-9 / _UNIT_ROUNDOFF[out_dtype] * products
-        underflow = _SMALLEST_FLOAT16 if out_dtype == "float16" else 1e-30
-        self._exact = exact
-        self._bound = summing * magnitudes + _UNIT_ROUNDOFF[out_dtype] * (abs(exact) + rounded) + underflow
+        self._exact, self._bound = (
+            exact,
+            bound + 16 * _UNIT_ROUNDOFF[request.epilogue_dtype] * bool(epilogue.label),
+        )
 
     def _wide(self, array: Any) -> Any:
         return self._library.convert(array, self._dtype)
@@ -114,6 +120,9 @@ class PartReference:
         return self._wide(matrices[(*batches, self._rows[:, None], self._columns)])
 
     def accuracy(self, result: Any) -> Accuracy:
-        errors = abs(self._elements(result) - self._exact)
-        scale = float(abs(self._exact).max()) or 1.0
-        return Accuracy(float(errors.max()) / scale, float((errors / self._bound).max()))
+        # Random operands can lie outside the domain of a user's function.
+        defined = self._bound < math.inf
+        errors = self._library.operate("where", defined, abs(self._elements(result) - self._exact), 0)
+        scale = float(self._library.operate("where", defined, abs(self._exact), 0).max()) or 1.0
+        ratios = self._library.operate("where", defined, errors / self._bound, 0)
+        return Accuracy(float(errors.max()) / scale, float(ratios.max()))

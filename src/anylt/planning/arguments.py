@@ -1,17 +1,111 @@
-"""Turns a call's arrays into specs, one library and one device."""
+"""Gathers a call's arguments under their names, and turns its arrays into specs, one library and one device."""
 
+import numbers
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from anylt import ops
 from anylt.arrays import library_of
 from anylt.arrays.base import Library
 from anylt.arrays.presplit import Presplit, values_of
+from anylt.binding import base_name
+from anylt.composing import activation_function, input_name
 from anylt.device import Location
 from anylt.errors import InvalidInput
+from anylt.planning.options import checked_number, is_array
+from anylt.request import operand_names
 from anylt.spec import Spec
+from anylt.tracing import MAX_ARRAYS, Function, trace
 
 _FACTORS = ("a", "b", "x", "w")
+_PAIRS = ("b", "w", "bias")
+
+
+class Arguments(NamedTuple):
+    linear: bool
+    #: With an index for those in a tuple. The outputs are last.
+    arrays: dict[str, Any]
+    function: Function
+    #: alpha and beta, 1 where they are arrays; the numbers among the inputs; the function's constants.
+    scalars: tuple[Any, ...]
+    #: Of those inputs.
+    number_names: tuple[str, ...]
+    options: dict[str, Any]
+
+
+def named_arrays(linear: bool, a: Any, b: Any, others: Mapping[str, Any]) -> dict[str, Any]:
+    """Of `others`, those that are None are left out."""
+    left, right = operand_names(linear)
+    arrays = {left: a}
+    for name, given in ((right, b), *others.items()):
+        if type(given) is tuple and name in (*_PAIRS, "out"):
+            if name != "out" and len(given) != 2:
+                raise InvalidInput(
+                    f"{name} is a tuple of {len(given)}; it can be an array, or a gate's and a value's"
+                )
+            arrays |= {f"{name}[{index}]": array for index, array in enumerate(given)}
+        elif given is not None or name == right:
+            arrays[name] = given
+    return arrays
+
+
+def split_inputs(inputs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arrays and the numbers, each in the order of their names."""
+    if inputs is None:
+        return {}, {}
+    if not isinstance(inputs, Mapping) or not all(isinstance(name, str) for name in inputs):
+        raise InvalidInput(f"inputs must be a dict of arrays and numbers by name, not {inputs!r:.80}")
+    arrays = {name: inputs[name] for name in sorted(inputs) if is_array(inputs[name])}
+    if len(arrays) > MAX_ARRAYS:
+        raise InvalidInput(f"inputs has {len(arrays)} arrays; an epilogue takes at most {MAX_ARRAYS}")
+    named = {name: checked_number(inputs[name], input_name(name)) for name in sorted(inputs.keys() - arrays)}
+    return arrays, named
+
+
+def gather(
+    linear: bool,
+    /,
+    a: Any,
+    b: Any,
+    *,
+    c: Any = None,
+    bias: Any = None,
+    residual: Any = None,
+    out: Any = None,
+    alpha: Any = 1,
+    beta: Any = 1,
+    activation: Any = None,
+    epilogue: Any = None,
+    inputs: Any = None,
+    **options: Any,
+) -> Arguments:
+    others = {"c": c, "bias": bias, "residual": residual}
+    scalars: list[complex] = [1, 1]
+    for index, (name, given) in enumerate((("alpha", alpha), ("beta", beta))):
+        if not is_array(given):
+            scalars[index] = checked_number(given, name)
+        elif name == "alpha" or c is not None:
+            others[name] = given
+    arrays, named = split_inputs(inputs)
+    if epilogue is None:
+        if arrays or named:
+            raise InvalidInput("inputs= holds the arguments of a function; give that as epilogue=")
+        function = activation_function(None if activation is None else ops.checked_activation(activation))
+    elif activation is not None:
+        raise InvalidInput("epilogue= takes the place of activation=; call lt.ops.activate in the function")
+    else:
+        # At every call, so that the function's globals and closure count as they are now.
+        function, found = trace(epilogue, tuple(arrays), named)
+        scalars += (x if isinstance(x, int | float) else _plain(x) for x in found)
+    others |= {input_name(name): array for name, array in arrays.items()} | {"out": out}
+    return Arguments(
+        linear, named_arrays(linear, a, b, others), function, tuple(scalars), tuple(named), options
+    )
+
+
+def _plain(constant: numbers.Complex) -> complex:
+    return checked_number(constant, "a constant of the epilogue")
 
 
 class Described(NamedTuple):
@@ -30,7 +124,7 @@ def describe(arguments: Mapping[str, Any], *, specs_allowed: bool) -> Described:
             continue
         pieces = 0
         if type(array) is Presplit:
-            if name not in _FACTORS:
+            if base_name(name) not in _FACTORS:
                 raise InvalidInput(f"{name} is presplit, which only the two factors of a product may be")
             pieces, array = array.pieces, values_of(array)
         own = library_of(array, name)

@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 
 from anylt.arrays.base import LIBRARY_OF_TYPE
 from anylt.arrays.presplit import values_of
+from anylt.errors import InvalidInput
+from anylt.planning.arguments import Arguments, gather
 from anylt.planning.executor import Executor
-from anylt.planning.options import checked_number
-from anylt.planning.plan import Plan, make_plan, name_arguments
+from anylt.planning.options import checked_number, parse_options
+from anylt.planning.plan import Plan, make_plan
 
 MAX_CACHED_PLANS = 4096
+_UNSCALED = (1, 1)
 
 
 class _Entry(NamedTuple):
@@ -57,25 +60,48 @@ def call(
         if not unscaled:
             key += (checked_number(alpha, "alpha") == 0, checked_number(beta, "beta") == 0)
         entry = _entries.get(key)
-    except (KeyError, TypeError, RuntimeError):
-        # An array of a new type, or something that planning will refuse with the reason.
+    except (KeyError, TypeError, RuntimeError, InvalidInput):
+        # An array of a new type, a tuple, inputs, or something that planning will refuse with the reason.
         key = entry = None
 
+    if entry is not None:
+        return entry.execute(arrays, _UNSCALED if unscaled else entry.plan.checked_scalars((alpha, beta)))
+    generation = _generation
+    terms = {"c": c, "bias": bias, "residual": residual, "alpha": alpha, "beta": beta}
+    if not terms.keys().isdisjoint(options):
+        parse_options(options)
+    arguments = gather(linear, a, b, out=out, activation=activation, **terms, **options)
+    # A function may do something else the next time.
+    if key is None or options.get("epilogue") is not None:
+        key = _key_of(arguments)
+        entry = None if key is None else _entries.get(key)
+    arrays = tuple(arguments.arrays.values())
     if entry is None:
-        generation = _generation
-        arguments = name_arguments(linear, a, b, c, bias, residual, out)
-        plan = make_plan(arguments, alpha, beta, activation, options, specs_allowed=False)
-        if c is not None and beta == 0:
-            del arguments["c"]
-        arrays = tuple(arguments.values())
+        plan = make_plan(arguments, specs_allowed=False)
         entry = _Entry(plan.executor(LIBRARY_OF_TYPE[type(values_of(a))], arrays), plan)
         if key is not None:
             _remember(key, entry, generation)
-    elif c is not None and beta == 0:
-        arrays = arrays[:2] + arrays[3:]
-    if not unscaled:
-        alpha, beta = entry.plan.checked_scalars(alpha, beta)
-    return entry.execute(arrays, alpha, beta)
+    return entry.execute(arrays, entry.plan.checked_scalars(arguments.scalars))
+
+
+def _key_of(arguments: Arguments) -> Hashable | None:
+    linear, arrays, function, scalars, _, options = arguments
+    try:
+        fingerprints = [LIBRARY_OF_TYPE[type(array)].fingerprint(array) for array in arrays.values()]
+        zeros = scalars[0] == 0, scalars[1] == 0
+        key = (
+            function,
+            linear,
+            *zeros,
+            *arrays,
+            *fingerprints,
+            *options.items(),
+            *map(type, options.values()),
+        )
+        hash(key)
+    except (KeyError, TypeError, RuntimeError):
+        return None
+    return key
 
 
 def _remember(key: Hashable, entry: _Entry, generation: int) -> None:

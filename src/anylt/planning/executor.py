@@ -1,92 +1,117 @@
-"""Runs a chosen launcher on checked arrays: allocates the result, and keeps aliased operands intact."""
+"""Runs a chosen launcher on checked arrays: allocates the results, and keeps aliased operands intact."""
 
+import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from anylt.arrays.base import Library
-from anylt.device import HOST
-from anylt.planning.selection import Choice, Selection
+from anylt.backends.base import Launcher, Scalars
+from anylt.binding import Binding
+from anylt.device import HOST, Location
+from anylt.errors import InvalidInput
 from anylt.spec import FULL_ALIGNMENT, Spec
 
-#: (arrays in the request's order, alpha, beta) -> the result, or None if an address is less aligned than planned.
-Executor = Callable[[tuple[Any, ...], Any, Any], Any]
+#: (arrays in the binding's order, scalars) -> the result, or None if an address is less aligned than planned.
+Executor = Callable[[tuple[Any, ...], Scalars], Any]
 
 
-def allocating(selection: Selection, choice: Choice, library: Library) -> Executor:
+class Bound(NamedTuple):
+    binding: Binding
+    location: Location
+    #: Takes the caller's arrays.
+    launch: Launcher
+
+
+def allocating(bound: Bound, library: Library) -> Executor:
     """An executor for calls without `out`."""
-    request, location, launch = selection.request, selection.device.location, choice.launch
-    allocate = library.allocator(request.out.shape, request.out.dtype, location)
-    address = library.address
-
-    def execute_on_host(inputs: tuple[Any, ...], alpha: Any, beta: Any) -> Any:
-        out = allocate()
-        launch(library, (*inputs, out), (), alpha, beta)
-        return out
-
-    def execute(inputs: tuple[Any, ...], alpha: Any, beta: Any) -> Any:
-        out = allocate()
-        arrays = (*inputs, out)
-        addresses = tuple(map(address, arrays))
-        if addresses not in accepted:
-            if not _aligned(request.specs, addresses):
-                return None
-            _remember(accepted, addresses)
-        launch(library, arrays, addresses, alpha, beta)
-        return out
-
-    accepted: set[tuple[int, ...]] = set()
-    return execute_on_host if location == HOST else execute
-
-
-def writing(selection: Selection, choice: Choice, library: Library, example: tuple[Any, ...]) -> Executor:
-    """An executor for calls with `out`, whose arrays are laid out like those of `example`."""
-    request, location, launch = selection.request, selection.device.location, choice.launch
-    address, mark_written = library.address, library.mark_written
-    *ranges, (out_low, out_high) = map(library.byte_range, example, request.specs)
-    out = request.problem.out
-    # An input may be `out` itself if each element is read only by the thread that then writes it.
-    may_coincide = [
-        choice.candidate.in_place and index >= 2 and operand == out
-        for index, operand in enumerate(request.problem.operands[:-1])
-    ]
-    through_temporary: list[Choice] = []
+    (binding, location, launch), address = bound, library.address
+    specs, count = tuple(binding.specs.values()), len(binding.outputs)
+    allocators = [library.allocator(spec.shape, spec.dtype, location) for spec in specs[-count:]]
+    allocate, is_single, on_host = allocators[0], binding.outputs[0].name == "out", location == HOST
     accepted: set[tuple[int, ...]] = set()
 
-    def overlaps(addresses: tuple[int, ...]) -> bool:
-        distances = [addresses[-1] - start for start in addresses]
-        return any(
-            low - out_high < distance < high - out_low and not (distance == 0 and allowed)
-            for distance, (low, high), allowed in zip(distances, ranges, may_coincide, strict=False)
-        )
-
-    def execute_aliased(arrays: tuple[Any, ...], alpha: Any, beta: Any) -> None:
-        dense = Spec(request.out.shape, request.out.dtype)
-        if not through_temporary:
-            through_temporary.append(choice if dense == request.out else _choose_for(selection, dense))
-        staged = (*arrays[:-1], library.temporary(dense.shape, dense.dtype, location))
-        through_temporary[0].launch(library, staged, tuple(map(address, staged)), alpha, beta)
-        library.assign(arrays[-1], staged[-1])
-
-    def execute(arrays: tuple[Any, ...], alpha: Any, beta: Any) -> Any:
-        addresses = tuple(map(address, arrays))
+    def execute(inputs: tuple[Any, ...], scalars: Scalars) -> Any:
+        if is_single:
+            result = allocate()
+            arrays = (*inputs, result)
+        else:
+            result = tuple([each() for each in allocators])
+            arrays = inputs + result
+        addresses = () if on_host else tuple(map(address, arrays))
         if addresses not in accepted:
-            if location != HOST and not _aligned(request.specs, addresses):
+            if not (on_host or _aligned(specs, addresses)):
                 return None
-            if overlaps(addresses):
-                execute_aliased(arrays, alpha, beta)
-                return arrays[-1]
             _remember(accepted, addresses)
-        launch(library, arrays, addresses, alpha, beta)
-        if mark_written:
-            mark_written(arrays[-1:])
-        return arrays[-1]
+        launch(library, arrays, addresses, scalars)
+        return result
 
     return execute
 
 
-def _choose_for(selection: Selection, out: Spec) -> Choice:
-    request = selection.request.with_specs({len(selection.request.specs) - 1: out})
-    return Selection(request, selection.device, selection.forced, selection.workspace_limit).choose()
+def writing(
+    bound: Bound, library: Library, example: tuple[Any, ...], in_place: bool, dense: Callable[[], Launcher]
+) -> Executor:
+    """An executor for calls with `out`, whose arrays are laid out like those of `example`.
+
+    `in_place` is the candidate's. `dense` gives the launcher for contiguous outputs.
+    """
+    (binding, location, launch), address, mark_written = bound, library.address, library.mark_written
+    names, specs = tuple(binding.specs), tuple(binding.specs.values())
+    first, is_single = len(specs) - len(binding.outputs), binding.outputs[0].name == "out"
+    ranges = tuple(map(library.byte_range, example, specs))
+    viewed = {view.name for view in binding.views}
+    used = [index for index, name in enumerate(names) if name in viewed or index >= first]
+    may_coincide = _read_only_where_written(binding) if in_place else set()
+    accepted: set[tuple[int, ...]] = set()
+
+    def overlap(addresses: tuple[int, ...], other: int, out: int) -> bool:
+        distance, (low, high), (out_low, out_high) = (
+            addresses[out] - addresses[other],
+            ranges[other],
+            ranges[out],
+        )
+        return low - out_high < distance < high - out_low and not (
+            distance == 0 and names[other] in may_coincide
+        )
+
+    def needs_temporaries(addresses: tuple[int, ...]) -> bool:
+        outs = range(first, len(specs))
+        for one, other in itertools.combinations(outs, 2):
+            if addresses[one] == addresses[other] and overlap(addresses, one, other):
+                raise InvalidInput(f"{names[one]} and {names[other]} are the same memory; give each its own")
+        return any(overlap(addresses, other, out) for out in outs for other in used if other < out)
+
+    def execute_aliased(arrays: tuple[Any, ...], scalars: Scalars) -> None:
+        temporaries = [library.temporary(spec.shape, spec.dtype, location) for spec in specs[first:]]
+        staged = (*arrays[:first], *temporaries)
+        dense()(library, staged, tuple(map(address, staged)), scalars)
+        for out, temporary in zip(arrays[first:], temporaries, strict=True):
+            library.assign(out, temporary)
+
+    def execute(arrays: tuple[Any, ...], scalars: Scalars) -> Any:
+        addresses = tuple(map(address, arrays))
+        if addresses not in accepted:
+            if location != HOST and not _aligned(specs, addresses):
+                return None
+            if needs_temporaries(addresses):
+                execute_aliased(arrays, scalars)
+                return arrays[-1] if is_single else arrays[first:]
+            _remember(accepted, addresses)
+        launch(library, arrays, addresses, scalars)
+        if mark_written:
+            mark_written(arrays[first:])
+        return arrays[-1] if is_single else arrays[first:]
+
+    return execute
+
+
+def _read_only_where_written(binding: Binding) -> set[str]:
+    """The inputs that may be `out` itself, since each element is read only by the thread that then writes it."""
+    request = binding.request
+    if len(request.epilogue.results) > 1 or len(binding.outputs) > 1 or request.epilogue.reductions:
+        return set()
+    problem = request.problem
+    return {name for name, operand in problem.inputs.items() if operand == problem.out}
 
 
 def _aligned(specs: tuple[Spec, ...], addresses: tuple[int, ...]) -> bool:

@@ -71,7 +71,7 @@ def explain(selection: Selection, choice: Choice, requested: bool) -> Explanatio
     unused = _unused_tunings(selection)
     lines = [
         f"problem    {request.epilogue}, m={problem.m} n={problem.n} k={problem.k} batch={problem.batch_size}",
-        *(f"  {name:<9}{spec}" for name, spec in operands.items()),
+        *(f"  {name:<8} {spec}" for name, spec in operands.items()),
         f"device     {selection.device}",
         f"chosen     {chosen.algorithm}",
         *_why(choice, requested),

@@ -1,6 +1,7 @@
 """Checks the options and scalars that every operation takes."""
 
 import difflib
+import math
 import numbers
 import operator
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anylt import backends, dtypes
-from anylt.errors import BackendNotFound, InvalidInput, Unsupported
+from anylt.errors import BackendNotFound, InvalidInput
 from anylt.request import PRECISIONS, Constraints
 
 _UNSUPPORTED_BACKENDS = ("opencl",)
@@ -17,6 +18,7 @@ _NAMES = (
     "out",
     "out_dtype",
     "epilogue",
+    "inputs",
     "backend",
     "device",
     "workspace_limit",
@@ -40,8 +42,6 @@ def parse_options(given: Mapping[str, Any]) -> Options:
         if name not in _NAMES:
             hint = "".join(f"did you mean {close}? " for close in difflib.get_close_matches(name, _NAMES, 1))
             raise InvalidInput(f"unknown option {name!r}: {hint}the options are {', '.join(_NAMES)}")
-    if given.get("epilogue") is not None:
-        raise Unsupported("epilogue= is not supported; use bias, c, residual and activation")
     out_dtype = given.get("out_dtype")
     return Options(
         None if out_dtype is None else dtypes.name_of(out_dtype, "out_dtype"),
@@ -87,14 +87,22 @@ def _checked_count(count: Any, rule: str, least: int) -> int | None:
     return operator.index(count)
 
 
+def is_array(value: Any) -> bool:
+    """NumPy's scalars, bfloat16 among them, count as numbers. Reading any other array could stall a stream."""
+    if not hasattr(value, "shape"):
+        return False
+    return bool(value.shape) or not any(base.__module__ == "numpy" for base in type(value).__mro__)
+
+
 def checked_number(value: Any, argument: str) -> complex:
     """`value` as a Python int, float or complex."""
     if type(value) in (int, float, complex):
         return value  # type: ignore[no-any-return]
-    # NumPy's scalars, bfloat16 among them, are on the host; reading any other array could stall a stream.
     if hasattr(value, "shape"):
-        if not any(base.__module__ == "numpy" for base in type(value).__mro__) or value.shape != ():
-            raise Unsupported(f"{argument} is an array; pass a Python number")
+        if is_array(value):
+            raise InvalidInput(
+                f"{argument} is an array, but the plan was made with a number; make another plan"
+            )
         value = value.item()
     if isinstance(value, numbers.Integral):
         return int(value)
@@ -103,9 +111,18 @@ def checked_number(value: Any, argument: str) -> complex:
     raise InvalidInput(f"{argument} must be a number, not {value!r}")
 
 
+class _NegativeZero(float):
+    """Launchers remember their arguments by equality, which would take it for zero."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+
+_NEGATIVE_ZERO = _NegativeZero(-0.0)
+
+
 def scalar_for(value: Any, argument: str, dtype: str) -> complex:
     """`value` as the kind of Python number that an epilogue in `dtype` computes with."""
-    if type(value) is float and dtype == "float32" and abs(value) < 3e38:
+    if type(value) is float and dtype == "float32" and 0 < abs(value) < 3e38:
         return value
     number = checked_number(value, argument)
     if dtype not in dtypes.COMPLEXES:
@@ -123,5 +140,7 @@ def scalar_for(value: Any, argument: str, dtype: str) -> complex:
         return int(number.real)
     largest = 3.4028234663852886e38 if dtype in ("float32", "complex64") else 1.7976931348623157e308
     if any(largest < abs(part) != float("inf") for part in (number.real, number.imag)):
-        raise InvalidInput(f"{argument} is too large for {dtype}, in which the result is scaled")
-    return complex(number) if dtype in dtypes.COMPLEXES else float(number.real)
+        raise InvalidInput(f"{argument} is too large for {dtype}, in which the result is finished")
+    if dtype in dtypes.COMPLEXES:
+        return complex(number)
+    return _NEGATIVE_ZERO if number == 0 and math.copysign(1, number.real) < 0 else float(number.real)

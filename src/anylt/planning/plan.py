@@ -1,51 +1,57 @@
 """A plan: one request, the algorithm chosen for it, and the checks that keep later calls to that request."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from functools import cache
+from itertools import zip_longest
+from typing import Any, NamedTuple, NoReturn
 
 from anylt.arrays import library_named
 from anylt.arrays.base import Library, guard_by_fingerprints
 from anylt.arrays.presplit import Presplit, values_of
-from anylt.backends.base import Algorithm, Piece
+from anylt.backends.base import Algorithm, Launcher, Piece, Scalars
+from anylt.binding import TERMS, Binding, bind
+from anylt.composing import input_name
 from anylt.device import HOST, Device
 from anylt.errors import InvalidInput, Unsupported
-from anylt.planning import executor
-from anylt.planning.arguments import Described, describe
+from anylt.planning.arguments import Arguments, Described, describe, named_arrays, split_inputs
+from anylt.planning.executor import Bound, Executor, allocating, writing
 from anylt.planning.explanation import Explanation, explain
-from anylt.planning.options import Options, checked_number, checked_workspace_limit, parse_options, scalar_for
+from anylt.planning.options import Options, checked_workspace_limit, parse_options, scalar_for
 from anylt.planning.selection import Choice, Selection
+from anylt.planning.viewing import on_callers_arrays
 from anylt.probe.live import device_at, resolve_location
-from anylt.request import Request, make_request, operand_names
-from anylt.spec import Spec
 
 
 def _never(*arrays: Any) -> bool:
     return False
 
 
+class Selected(NamedTuple):
+    """A call whose algorithm is still to be chosen."""
+
+    selection: Selection
+    binding: Binding
+    #: See `Arguments`.
+    scalars: Scalars
+    number_names: tuple[str, ...]
+
+
 class Plan:
     """A product whose shapes, dtypes, strides and device are fixed. It holds no arrays. Make one with `plan`."""
 
-    def __init__(
-        self,
-        selection: Selection,
-        choice: Choice,
-        specs: Mapping[str, Spec],
-        alpha: Any,
-        beta: Any,
-        requested: bool = False,
-    ) -> None:
-        self._selection, self._choice, self._requested = selection, choice, requested
-        self._request = selection.request
-        self._specs = {**specs, "out": self._request.out}
-        self._scalars = alpha, beta
-        self._alpha, self._beta = self.checked_scalars(alpha, beta)
-        self._absent = "c" not in specs, "bias" not in specs, "residual" not in specs
-        self._bare = all(self._absent)
-        self._drops_c = "c" in specs and "c" not in self._request.epilogue.inputs
+    def __init__(self, selected: Selected, choice: Choice, requested: bool = False) -> None:
+        self._selected, self._choice, self._requested = selected, choice, requested
+        self._selection, self._binding, self._planned, self._number_names = selected
+        self._request, self._specs = self._binding.request, self._binding.specs
+        self._scalars = self.checked_scalars(self._planned)
+        self._input_count = len(self._specs) - len(self._binding.outputs)
+        self._absent = tuple(name not in self._specs for name in TERMS)
+        #: Each of its arrays is an argument of its own.
+        self._is_plain = not any("[" in name or name in ("alpha", "beta") for name in self._specs)
+        self._bare = all(self._absent) and self._is_plain
         # A guard and an executor for calls without and with `out`, from the last arrays that were checked in full.
-        self._allocating: tuple[Callable[..., bool], executor.Executor] = _never, _never
-        self._writing: tuple[Callable[..., bool], executor.Executor] = _never, _never
+        self._allocating: tuple[Callable[..., bool], Executor] = _never, _never
+        self._writing: tuple[Callable[..., bool], Executor] = _never, _never
 
     @property
     def backend(self) -> str:
@@ -77,7 +83,7 @@ class Plan:
         for candidate in self._selection.candidates():
             if candidate.algorithm == algorithm:
                 choice = Choice(candidate, candidate.build())
-                return Plan(self._selection, choice, self._specs, *self._scalars, requested=True)
+                return Plan(self._selected, choice, requested=True)
         raise Unsupported(f"algorithm {algorithm} cannot run this plan; pick one from plan.algorithms()")
 
     def explain(self) -> Explanation:
@@ -93,7 +99,8 @@ class Plan:
         return pieces()
 
     def __repr__(self) -> str:
-        return f"<Plan {self._specs['out']} on {self.device.location} by {self.algorithm}>"
+        outputs = ", ".join(str(self._specs[output.name]) for output in self._binding.outputs)
+        return f"<Plan {outputs} on {self.device.location} by {self.algorithm}>"
 
     def __call__(
         self,
@@ -106,51 +113,76 @@ class Plan:
         out: Any = None,
         alpha: Any = None,
         beta: Any = None,
+        inputs: Any = None,
         **unknown: Any,
     ) -> Any:
-        """Run on arrays like those planned for. `alpha` and `beta` default to the planned values."""
+        """Run on arrays like those planned for. `alpha`, `beta` and the numbers in `inputs` default to the planned."""
         if unknown:
             raise InvalidInput(
-                f"a plan's call takes c, bias, residual, out, alpha and beta; give {', '.join(unknown)} to lt.plan"
+                "a plan's call takes c, bias, residual, out, alpha, beta and inputs; "
+                f"give {', '.join(unknown)} to lt.plan"
             )
-        if alpha is None and beta is None:
-            alpha, beta = self._alpha, self._beta
-        else:
-            alpha, beta = self.checked_scalars(alpha, beta)
         arrays: tuple[Any, ...] = (a, b)
-        if not (self._bare and c is None and bias is None and residual is None):
-            if (c is None, bias is None, residual is None) != self._absent or self._drops_c:
-                return self._check_and_run(a, b, c, bias, residual, out, alpha, beta)
+        if not (self._bare and c is None and bias is None and residual is None and inputs is None):
+            if (c is None, bias is None, residual is None) != self._absent or inputs or not self._is_plain:
+                return self._run_named(a, b, c, bias, residual, out, alpha, beta, inputs)
             arrays += tuple(array for array in (c, bias, residual) if array is not None)
+        scalars = self._scalars if alpha is None and beta is None else self._scalars_with(alpha, beta, {})
         if out is None:
             guard, execute = self._allocating
         else:
             guard, execute = self._writing
             arrays += (out,)
-        if guard(*arrays) and (result := execute(arrays, alpha, beta)) is not None:
+        if guard(*arrays) and (result := execute(arrays, scalars)) is not None:
             return result
-        return self._check_and_run(a, b, c, bias, residual, out, alpha, beta)
+        return self._run_named(a, b, c, bias, residual, out, alpha, beta, inputs)
 
-    def _check_and_run(
-        self, a: Any, b: Any, c: Any, bias: Any, residual: Any, out: Any, alpha: Any, beta: Any
+    def _scalars_with(self, alpha: Any, beta: Any, numbers: Mapping[str, Any]) -> Scalars:
+        given = [alpha, beta, *map(numbers.get, self._number_names)]
+        if unplanned := numbers.keys() - {*self._number_names}:
+            raise InvalidInput(
+                f"{input_name(min(unplanned))} was not planned for as a number; make another plan"
+            )
+        changed = (
+            planned if value is None else value for value, planned in zip_longest(given, self._planned)
+        )
+        return self.checked_scalars(tuple(changed))
+
+    def _run_named(
+        self, a: Any, b: Any, c: Any, bias: Any, residual: Any, out: Any, alpha: Any, beta: Any, inputs: Any
     ) -> Any:
-        arguments = name_arguments(self._request.linear, a, b, c, bias, residual, out)
-        library = self._check(arguments)
-        arrays = tuple(arguments[name] for name in self._request.names if name in arguments)
-        guard = guard_by_fingerprints if Presplit in map(type, arrays) else library.guard
-        shortcut = guard(arrays), self.executor(library, arrays)
+        others, (own, numbers) = {"c": c, "bias": bias, "residual": residual}, split_inputs(inputs)
+        if "alpha" in self._specs:
+            others["alpha"], alpha = alpha, None
+        if "beta" in self._specs:
+            others["beta"], beta = beta, None
+        others |= {input_name(name): array for name, array in own.items()} | {"out": out}
+        named = named_arrays(self._request.linear, a, b, others)
+        names, arrays = [*self._specs][: None if out is not None else self._input_count], (*named.values(),)
+        if [*named] != names:
+            self._refuse_names([*named], names)
+        unchanged = alpha is None and beta is None and not numbers
+        scalars = self._scalars if unchanged else self._scalars_with(alpha, beta, numbers)
+        guard, execute = self._allocating if out is None else self._writing
+        if guard(*arrays) and (result := execute(arrays, scalars)) is not None:
+            return result
+        library = self._check(named)
+        make_guard = guard_by_fingerprints if Presplit in map(type, arrays) else library.guard
+        shortcut = make_guard(arrays), self.executor(library, arrays)
         if out is None:
             self._allocating = shortcut
         else:
             self._writing = shortcut
-        return shortcut[1](arrays, alpha, beta)
+        return shortcut[1](arrays, scalars)
+
+    def _refuse_names(self, given: list[str], planned: list[str]) -> NoReturn:
+        for name in planned:
+            if name not in given:
+                raise InvalidInput(f"{name} is missing: the plan was made with {name} as {self._specs[name]}")
+        name = next(name for name in given if name not in planned)
+        raise InvalidInput(f"{name} was not planned for; pass {name} to lt.plan too")
 
     def _check(self, arguments: Mapping[str, Any]) -> Library:
-        for name in arguments.keys() ^ self._specs.keys():
-            if name in arguments:
-                raise InvalidInput(f"{name} was not planned for; pass {name} to lt.plan too")
-            if name != "out":
-                raise InvalidInput(f"{name} is missing: the plan was made with {name} as {self._specs[name]}")
         specs, library, location = describe(arguments, specs_allowed=False)
         assert library is not None
         if location != self.device.location:
@@ -158,8 +190,7 @@ class Plan:
                 f"the arrays are on {location}, but the plan's device is {self.device.location}; "
                 f"move them, or plan with device='{location}'"
             )
-        specs.setdefault("out", Spec(self._request.out.shape, self._request.out.dtype))
-        for name, spec in specs.items():
+        for name, spec in (self._binding.with_dense_outputs().specs | specs).items():
             planned = self._specs[name]
             fields = ("dtype", "shape", "strides", "conjugated", "negated", "pieces")
             wrong = [field for field in fields if getattr(spec, field) != getattr(planned, field)]
@@ -172,66 +203,58 @@ class Plan:
                 )
         return library
 
-    def executor(self, library: Library, arrays: tuple[Any, ...]) -> executor.Executor:
-        """What runs arrays laid out like these, which are in the request's order, with no further checks."""
+    def executor(self, library: Library, arrays: tuple[Any, ...]) -> Executor:
+        """What runs arrays laid out like these, which are in the binding's order, with no further checks."""
         if Presplit in map(type, arrays):
             execute = self.executor(library, (*map(values_of, arrays),))
-            return lambda arrays, alpha, beta: execute((*map(values_of, arrays),), alpha, beta)
-        if len(arrays) < len(self._request.specs):
-            return executor.allocating(self._selection, self._choice, library)
-        return executor.writing(self._selection, self._choice, library, arrays)
+            return lambda arrays, scalars: execute((*map(values_of, arrays),), scalars)
+        bound = self._bound(self._binding, self._choice)
+        if len(arrays) == self._input_count:
+            return allocating(bound, library)
+        return writing(bound, library, arrays, self._choice.candidate.in_place, cache(self._for_dense))
 
-    def checked_scalars(self, alpha: Any, beta: Any) -> tuple[complex, complex]:
-        request = self._request
-        alpha = scalar_for(self._scalars[0] if alpha is None else alpha, "alpha", request.epilogue_dtype)
-        beta = scalar_for(self._scalars[1] if beta is None else beta, "beta", request.epilogue_dtype)
-        terms = [("alpha", alpha, request.has_product)]
-        if "c" in self._specs:
-            terms.append(("beta", beta, "c" in request.epilogue.inputs))
-        for name, value, kept in terms:
-            if bool(value) != kept:
+    def _bound(self, binding: Binding, choice: Choice) -> Bound:
+        location = self.device.location
+        return Bound(binding, location, on_callers_arrays(choice.launch, binding, location))
+
+    def _for_dense(self) -> Launcher:
+        dense, choice, selection = self._binding.with_dense_outputs(), self._choice, self._selection
+        if dense.specs != self._specs:
+            choice = Selection(
+                dense.request, self.device, selection.forced, selection.workspace_limit
+            ).choose()
+        return self._bound(dense, choice).launch
+
+    def checked_scalars(self, given: Scalars) -> Scalars:
+        request, dtype = self._request, self._request.epilogue_dtype
+        alpha, beta = scalar_for(given[0], "alpha", dtype), scalar_for(given[1], "beta", dtype)
+        for name, value, planned in (("alpha", alpha, self._planned[0]), ("beta", beta, self._planned[1])):
+            if bool(value) != bool(planned) and (name == "alpha" or "c" in self._specs):
                 raise InvalidInput(
-                    f"{name}={value}, but the plan was made with a {'non-' * kept}zero {name}, and a zero drops "
-                    "its term; make another plan"
+                    f"{name}={value}, but the plan was made with a {'non-' * bool(planned)}zero {name}, and a zero "
+                    "drops its term; make another plan"
                 )
+        numbers = (scalar_for(value, "a number of the epilogue", dtype) for value in given[2:])
         # An empty sum is zero whatever alpha is.
-        return alpha if request.problem.k else 1, beta
+        return (alpha if request.problem.k else 1, beta, *numbers)
 
 
-def name_arguments(
-    linear: bool, a: Any, b: Any, c: Any, bias: Any, residual: Any, out: Any
-) -> dict[str, Any]:
-    left, right = operand_names(linear)
-    optional = {"c": c, "bias": bias, "residual": residual, "out": out}
-    return {left: a, right: b} | {name: array for name, array in optional.items() if array is not None}
-
-
-def checked_request(
-    described: Described, alpha: Any, beta: Any, activation: Any, options: Options
-) -> Request:
-    return make_request(
+def bound_to(arguments: Arguments, described: Described, options: Options) -> Binding:
+    return bind(
         described.specs,
-        linear="w" in described.specs,
-        activation=activation,
+        linear=arguments.linear,
+        function=arguments.function,
         out_dtype=options.out_dtype,
-        has_product=checked_number(alpha, "alpha") != 0,
-        has_c=checked_number(beta, "beta") != 0,
+        has_product=arguments.scalars[0] != 0,
+        has_c=arguments.scalars[1] != 0,
         promote=(described.library or library_named("numpy")).promote,
         constraints=options.constraints,
     )
 
 
-def select(
-    arguments: Mapping[str, Any],
-    alpha: Any,
-    beta: Any,
-    activation: Any,
-    given_options: Mapping[str, Any],
-    *,
-    specs_allowed: bool,
-) -> tuple[Selection, Described]:
-    options = parse_options(given_options)
-    described = describe(arguments, specs_allowed=specs_allowed)
+def select(arguments: Arguments, *, specs_allowed: bool) -> tuple[Selected, Library | None]:
+    options = parse_options(arguments.options)
+    described = describe(arguments.arrays, specs_allowed=specs_allowed)
     location = described.location
     if options.device is not None or location is None:
         wanted = resolve_location(options.device)
@@ -240,11 +263,11 @@ def select(
                 f"device={options.device!r} is {wanted}, but the arrays are on {location}; move them"
             )
         location = wanted
-    request = checked_request(described, alpha, beta, activation, options)
-    return Selection(request, device_at(location), options.backend, options.workspace_limit), described
+    binding = bound_to(arguments, described, options)
+    selection = Selection(binding.request, device_at(location), options.backend, options.workspace_limit)
+    return Selected(selection, binding, arguments.scalars, arguments.number_names), described.library
 
 
-def make_plan(arguments: Mapping[str, Any], alpha: Any, beta: Any, *more: Any, specs_allowed: bool) -> Plan:
-    """Takes the arguments of `select`."""
-    selection, described = select(arguments, alpha, beta, *more, specs_allowed=specs_allowed)
-    return Plan(selection, selection.choose(), described.specs, alpha, beta)
+def make_plan(arguments: Arguments, *, specs_allowed: bool) -> Plan:
+    selected, _ = select(arguments, specs_allowed=specs_allowed)
+    return Plan(selected, selected.selection.choose())

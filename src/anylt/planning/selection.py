@@ -8,6 +8,7 @@ from anylt import backends
 from anylt.backends.base import LAST_RESORT, Candidate, Launcher, NotCompiled, Offer, Rejection
 from anylt.device import Device
 from anylt.errors import BackendNotFound, Unsupported
+from anylt.planning.two_passes import offer_of
 from anylt.request import Request
 from anylt.tuned import store
 
@@ -52,7 +53,7 @@ class Selection:
                 self._declined.append(Rejection(name, f"backend={forced!r} was asked for"))
                 continue
             try:
-                offers.append((name, backends.backend_named(name).offer(request, device, workspace_limit)))
+                offers.append((name, offer_of(name, request, device, workspace_limit)))
             except (BackendNotFound, Unsupported) as error:
                 if forced:
                     raise type(error)(self._refusal(str(error))) from None

@@ -4,18 +4,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from anylt import backends, dtypes
+from anylt import dtypes
+from anylt.binding import Binding
 from anylt.device import HOST, Device, Location
-from anylt.epilogue import ACTIVATIONS, GATED_ACTIVATIONS
 from anylt.errors import BackendNotFound, InvalidInput, Unsupported
-from anylt.planning.arguments import describe
+from anylt.operations import ACTIVATIONS, GATED_ACTIVATIONS
+from anylt.planning.arguments import describe, gather
 from anylt.planning.options import parse_options
-from anylt.planning.plan import checked_request, name_arguments
+from anylt.planning.plan import bound_to
 from anylt.planning.selection import default_workspace_limit
+from anylt.planning.two_passes import offer_of
 from anylt.probe import inventory
 from anylt.probe.answer import Support
 from anylt.probe.architectures import typical_device
-from anylt.request import Request
 from anylt.spec import Spec
 
 LAYOUTS = ("NN", "NT", "TN", "TT")
@@ -25,7 +26,7 @@ DEFAULT_SHAPE, DEFAULT_DTYPE = (256, 256, 256), "float16"
 
 class Product(NamedTuple):
     #: None if no backend takes such a product; `refusal` then says why.
-    request: Request | None
+    binding: Binding | None
     refusal: str = ""
     workspace_limit: int | None = None
     #: Where its arrays are, if they are not Specs.
@@ -47,16 +48,15 @@ class Product(NamedTuple):
         if backend == "hiptensor":
             reason = "anylt runs no product through hipTensor, so it does not know its rules; see its manual"
             return Support("unknown", reason, "table")
-        if self.request is None:
+        if self.binding is None:
             return Support("no", self.refusal, "table")
-        a, b = self.request.specs[:2]
-        what = f"{self.request.epilogue} for {a} @ {b}"
-        limit = (
-            default_workspace_limit(self.request) if self.workspace_limit is None else self.workspace_limit
-        )
+        request = self.binding.request
+        a, b = request.specs[:2]
+        what = f"{request.epilogue} for {a} @ {b}"
+        limit = default_workspace_limit(request) if self.workspace_limit is None else self.workspace_limit
         try:
             parse_options({"backend": backend})
-            backends.backend_named(backend).offer(self.request, _with_gaps_filled(device), limit)
+            offer_of(backend, request, _with_gaps_filled(device), limit)
         except (BackendNotFound, Unsupported) as error:
             return Support("no", f"{backend} refuses {what}: {error}", "table")
         return Support("yes", f"{backend} accepts {what} on {device.arch or device.location}", "table")
@@ -82,10 +82,7 @@ def operand_specs(shape: tuple[int, int, int], dtype: Any, layout: str) -> tuple
 def described(dtype: Any, layout: Any, activation: Any, shape: Any, arguments: Mapping[str, Any]) -> Product:
     """The product that a question is about. `arguments` are those of `plan`."""
     options = dict(arguments)
-    a, b, c, bias, residual, out = (
-        options.pop(name, None) for name in ("a", "b", "c", "bias", "residual", "out")
-    )
-    alpha, beta = options.pop("alpha", 1), options.pop("beta", 1)
+    a, b, bias = (options.pop(name, None) for name in ("a", "b", "bias"))
     names = (*ACTIVATIONS, *GATED_ACTIVATIONS)
     if activation is not None and not (isinstance(activation, str) and activation in names):
         raise InvalidInput(f"activation {activation!r:.80} is not known; use one of {', '.join(names)}")
@@ -96,20 +93,21 @@ def described(dtype: Any, layout: Any, activation: Any, shape: Any, arguments: M
         if not whole:
             dtype = dtypes.name_of(DEFAULT_DTYPE if dtype is None else dtype)
             a, b = operand_specs(_checked_shape(shape), dtype, _checked_layout(layout))
-        parsed = parse_options(options)
         if isinstance(bias, bool):
             bias = Spec(b.shape[-1:], b.dtype) if bias else None
-        arrays = describe(name_arguments(False, a, b, c, bias, residual, out), specs_allowed=True)
+        gathered = gather(False, a, b, bias=bias, activation=activation, **options)
+        parsed = parse_options(gathered.options)
+        arrays = describe(gathered.arrays, specs_allowed=True)
     except Unsupported as error:
         return Product(None, str(error))
     try:
-        request = checked_request(arrays, alpha, beta, activation, parsed)
+        binding = bound_to(gathered, arrays, parsed)
     except (Unsupported, InvalidInput) as error:
         # Where the operands are ours, only the combination that was asked about can be at fault.
         if whole and isinstance(error, InvalidInput):
             raise
         return Product(None, str(error), location=arrays.location)
-    return Product(request, "", parsed.workspace_limit, arrays.location)
+    return Product(binding, "", parsed.workspace_limit, arrays.location)
 
 
 def _checked_shape(shape: Any) -> tuple[int, int, int]:

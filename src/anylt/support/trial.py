@@ -11,6 +11,7 @@ from anylt.arrays import library_named
 from anylt.arrays.base import Library
 from anylt.device import HOST, Location
 from anylt.errors import Error
+from anylt.operations import GATED_ACTIVATIONS
 from anylt.probe.answer import Support
 from anylt.spec import Spec
 
@@ -56,7 +57,7 @@ def _arrays_on(location: Location) -> _Arrays | None:
 
 def _mistakes(arrays: _Arrays, specs: dict[str, Spec], options: dict[str, Any]) -> int:
     generator = np.random.default_rng(0)
-    shapes = {"a": (_M, _K), "b": (_K, _N), "c": (_M, _N), "bias": (_N,), "residual": (_M, _N)}
+    shapes = {"a": (_M, _K), "b": (_K, _N), "c": (_M, _N), "bias": (_N,), "residual": (_M, 1)}
     lowest = 0 if any(spec.dtype.startswith(("uint", "bool")) for spec in specs.values()) else -1
     values = {name: generator.integers(lowest, 2, shapes[name]) for name in specs if name != "out"}
     expected = (
@@ -64,13 +65,17 @@ def _mistakes(arrays: _Arrays, specs: dict[str, Spec], options: dict[str, Any]) 
         + values.get("c", 0)
         + values.get("bias", 0)
     )
-    if options["activation"]:
-        expected = library_named("numpy").activate(options["activation"], expected)
+    activation = options.get("activation")
+    if activation in GATED_ACTIVATIONS:
+        gate, value = np.split(expected, 2, -1)
+        expected = library_named("numpy").operate(GATED_ACTIVATIONS[activation], gate) * value
+    elif activation:
+        expected = library_named("numpy").operate(activation, expected)
     expected = expected + values.get("residual", 0)
     operands = {name: arrays.upload(value, specs[name]) for name, value in values.items()}
     a, b = operands.pop("a"), operands.pop("b")
     result = api.plan(a, b, **operands, **options)(a, b, **operands)
-    dtype = options["out_dtype"]
+    dtype = dtypes.name_of(result.dtype)
     tolerance = _TOLERANCES.get(dtype, 1e-5 if dtypes.rank(dtype) else 0)
     return int(np.sum(~np.isclose(arrays.download(result, dtype), expected, tolerance, tolerance)))
 

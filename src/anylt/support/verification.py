@@ -3,7 +3,9 @@
 import os
 from dataclasses import astuple
 
+from anylt.binding import TERMS
 from anylt.device import Device
+from anylt.epilogue import CUSTOM
 from anylt.probe.answer import Support
 from anylt.probe.isolation import run_isolated
 from anylt.support.products import Product, described
@@ -14,18 +16,21 @@ _PROGRAM = os.path.join(os.path.dirname(__file__), "trial.py")
 
 def verified(backend: str, device: Device, product: Product | None) -> Support:
     product = product or described(None, None, None, None, {})
-    request = product.request
-    if backend == "hiptensor" or request is None:
+    if backend == "hiptensor" or product.binding is None:
         return product.support(backend, device)
-    specs = {name: astuple(spec) for name, spec in zip(request.names, request.specs, strict=True)}
+    request, specs = product.binding.request, product.binding.specs
     options = {
         "backend": backend,
-        "activation": request.epilogue.activation,
-        "out_dtype": request.out.dtype,
         "workspace_limit": product.workspace_limit,
         "alpha": int(request.has_product),
     }
-    outcome = run_isolated(_PROGRAM, [device.location, specs, options], SECONDS)
+    if request.epilogue.label != CUSTOM and specs.keys() <= {"a", "b", *TERMS, "out"}:
+        options |= {"activation": request.epilogue.label, "out_dtype": request.out.dtype}
+    else:
+        # A function cannot be sent to the subprocess, so it tries the bare product.
+        specs = {"a": request.specs[0], "b": request.specs[1]}
+    fields = {name: astuple(spec) for name, spec in specs.items()}
+    outcome = run_isolated(_PROGRAM, [device.location, fields, options], SECONDS)
     if outcome.results:
         return Support(*outcome.results[-1])
     reason = f"a small product by {backend} on {device.location} {outcome.failure or 'ended the process'}"

@@ -3,13 +3,16 @@
 import importlib
 import json
 import os
+import zlib
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
 from anylt.backends.base import Algorithm
+from anylt.binding import Binding, base_name
 from anylt.device import Device
+from anylt.epilogue import CUSTOM
 from anylt.probe.capabilities import compiler_version
 from anylt.probe.libraries import LIBRARIES, library_path
 from anylt.problem import Operand
@@ -71,7 +74,11 @@ def _layout(operand: Operand) -> str:
 def subject_of(request: Request, device: Device, limits: Mapping[str, Any]) -> dict[str, Any]:
     """All that an entry shares with the calls that it serves. `limits` are options that narrow the choice."""
     problem = request.problem
-    names = ("a", "b", *request.epilogue.inputs, "out")
+    epilogue, activation = request.epilogue, request.epilogue.label
+    others = (f"out[{index}]" for index in range(1, len(epilogue.results)))
+    names = ("a", "b", *["twin"] * (epilogue.lanes - 1), *epilogue.inputs, *others, "out")
+    if activation == CUSTOM:
+        activation = f"{CUSTOM} {zlib.crc32(repr((epilogue.nodes, epilogue.results)).encode()):08x}"
     constraints = zip(Constraints._fields, request.constraints, Constraints(), strict=True)
     return {
         "device": identity_of(device),
@@ -81,7 +88,7 @@ def subject_of(request: Request, device: Device, limits: Mapping[str, Any]) -> d
             "batch": list(problem.batch),
             "dtype": request.dtype,
             "operands": dict(zip(names, map(_layout, problem.operands), strict=True)),
-            "activation": request.epilogue.activation,
+            "activation": activation,
         },
         "options": {name: value for name, value, default in constraints if value != default}
         | {name: value for name, value in limits.items() if value is not None},
@@ -127,14 +134,14 @@ class Entry:
             raise ValueError("tuned_at has no time zone")
         if self.m < 1 or not all(0 < us < 1e12 for us in (data["us"], data["untuned_us"] or 1)):
             raise ValueError("m and the times must be positive and finite")
-        if not data["arrays"].keys() >= {"a", "b", "out"}:
+        if not {*map(base_name, data["arrays"])} >= {"a", "b", "out"}:
             raise ValueError("arrays must have a, b and out")
         self.key = key_of(data)
 
     @classmethod
     def measured(
         cls,
-        request: Request,
+        binding: Binding,
         subject: Mapping[str, Any],
         algorithm: Algorithm,
         seconds: float,
@@ -142,10 +149,10 @@ class Entry:
         rivals: Iterable[str],
     ) -> "Entry":
         """`rivals` are the backends that took part: an upgrade of any could change the outcome."""
-        specs = zip(request.names, request.specs, strict=True)
+        specs = binding.specs.items()
         data = {
             **subject,
-            "m": request.problem.m,
+            "m": binding.request.problem.m,
             "algorithm": algorithm.to_json(),
             "us": microseconds(seconds),
             "untuned_us": microseconds(untuned_seconds),
@@ -158,6 +165,10 @@ class Entry:
     @cached_property
     def algorithm(self) -> Algorithm:
         return Algorithm.from_json(self.data["algorithm"])
+
+    @property
+    def is_for_a_function(self) -> bool:
+        return str(self.data["problem"]["activation"]).startswith(CUSTOM) or "out" not in self.data["arrays"]
 
     def specs(self) -> dict[str, Spec]:
         """The arrays that it was measured on, by argument."""

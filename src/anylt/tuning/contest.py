@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Collection, Sequence
 from concurrent import futures
-from typing import Any
 
 from anylt import timing
 from anylt.backends.base import LAST_RESORT, Algorithm, Candidate, Launcher
@@ -89,7 +88,7 @@ class Contest:
             raise error
         self._failures[algorithm] = str(error)
 
-    def run(self, workload: Workload, timer: timing.Timer, scalars: tuple[Any, Any]) -> Tuning:
+    def run(self, workload: Workload, timer: timing.Timer) -> Tuning:
         samplers: dict[Algorithm, timing.Sampler] = {}
         for algorithm, (_, launch, _) in self.entrants.items():
             try:
@@ -98,7 +97,7 @@ class Contest:
                 elif mistake := workload.mistake(launch):
                     self._failures[algorithm] = mistake
                 else:
-                    samplers[algorithm] = timer.sampler(workload.calls(launch, *scalars))
+                    samplers[algorithm] = timer.sampler(workload.calls(launch))
             except Error as error:
                 self._reject(algorithm, error)
         seconds = self._time(samplers, _SAMPLING_SECONDS)

@@ -5,16 +5,17 @@ import numbers
 import sys
 import time
 import warnings
-from collections.abc import Mapping
 from typing import Any
 
 from anylt import cache
 from anylt.arrays import library_named
 from anylt.arrays.base import Library
+from anylt.backends.base import Scalars
 from anylt.device import HOST, Location
 from anylt.errors import BackendNotFound, InvalidInput, Unsupported
 from anylt.measuring.scratch import GPU_HINT, GPU_LIBRARIES, SCRATCHES, Scratch, reaches
 from anylt.planning import calls
+from anylt.planning.arguments import Arguments
 from anylt.planning.plan import Plan, select
 from anylt.planning.selection import Selection
 from anylt.runtime.base import GPU_RUNTIMES
@@ -57,46 +58,42 @@ def _scratch_for(library: Library | None, location: Location) -> Scratch:
     raise BackendNotFound(f"tune needs an array library that reaches {location}; {GPU_HINT}")
 
 
-def _measure(scratch: Scratch, selection: Selection, contest: Contest, scalars: tuple[Any, Any]) -> Tuning:
+def _measure(scratch: Scratch, selection: Selection, contest: Contest, scalars: Scalars) -> Tuning:
     with scratch.on_device():
         scratch.timer.reclaim()
-        workload = Workload(scratch, selection.request, selection.device)
+        workload = Workload(scratch, selection.request, selection.device, scalars)
         try:
-            return contest.run(workload, scratch.timer, scalars)
+            return contest.run(workload, scratch.timer)
         finally:
             # After an interruption, the timer's stream may still be using the memory that is about to be freed.
             scratch.drain()
 
 
-def tune(
-    arguments: Mapping[str, Any],
-    alpha: Any,
-    beta: Any,
-    activation: Any,
-    options: Mapping[str, Any],
-    budget: Any,
-    count: Any,
-) -> TunedPlan:
+def tune(arguments: Arguments, budget: Any, count: Any) -> TunedPlan:
     deadline = time.monotonic() + checked_budget(budget, "budget")
     if isinstance(count, bool) or not isinstance(count, numbers.Integral) or count < 1:
         raise InvalidInput(f"candidates must be a whole number, 1 or more, not {count!r}")
-    if options.get("batch_invariant"):
+    if arguments.options.get("batch_invariant"):
         raise Unsupported(
             "tune cannot serve batch_invariant=True, whose choice must not depend on m; use lt.plan instead"
         )
     require_compiling("tuning")
-    selection, (specs, library, _) = select(arguments, alpha, beta, activation, options, specs_allowed=True)
-    request = selection.request
-    if any(spec.pieces for spec in request.specs):
+    selected, library = select(arguments, specs_allowed=True)
+    selection, request = selected.selection, selected.selection.request
+    if any(spec.pieces for spec in selected.binding.specs.values()):
         raise Unsupported("tune takes no presplit operand; pass the weight itself, or use lt.plan")
+    if request.epilogue.results[-1].reduction:
+        raise Unsupported(
+            "tune checks candidates on a result that is not reduced; return one, or use lt.plan"
+        )
     scratch = _scratch_for(library, selection.device.location)
-    if 0 in request.out.shape or not request.problem.k:
-        plan = TunedPlan(selection, selection.choose_untuned(), specs, alpha, beta)
+    if 0 in request.shape or not request.problem.k:
+        plan = TunedPlan(selected, selection.choose_untuned())
         plan.tuning = Tuning(Trial(plan.algorithm, None), Trial(plan.algorithm, None))
         return plan
 
     contest = Contest(selection, int(count), deadline)
-    scalars = Plan(selection, contest.untuned, specs, alpha, beta).checked_scalars(None, None)
+    scalars = Plan(selected, contest.untuned).checked_scalars(arguments.scalars)
     try:
         tuning = _measure(scratch, selection, contest, scalars)
     except Exception as error:
@@ -114,7 +111,7 @@ def tune(
     assert seconds is not None
     subject = subject_of(request, selection.device, selection.limits)
     rivals = sorted({trial.algorithm.backend for trial in tuning.trials})
-    entry = Entry.measured(request, subject, winner, seconds, tuning.untuned.seconds, rivals)
+    entry = Entry.measured(selected.binding, subject, winner, seconds, tuning.untuned.seconds, rivals)
     try:
         failure = store.record(entry)
     finally:
@@ -122,6 +119,6 @@ def tune(
     if failure:
         warnings.warn(f"this tuning serves this process only: {failure}", RuntimeWarning, stacklevel=3)
     candidate, launch, _ = contest.entrants[winner]
-    plan = TunedPlan(selection, selection.choice_of(candidate, launch, entry), specs, alpha, beta)
+    plan = TunedPlan(selected, selection.choice_of(candidate, launch, entry))
     plan.tuning = tuning._replace(storage_failure=failure or None)
     return plan

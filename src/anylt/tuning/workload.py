@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from anylt import dtypes, timing
-from anylt.backends.base import Launcher
+from anylt.backends.base import Launcher, Scalars
 from anylt.device import Device
-from anylt.measuring.reference import Formula, Part, PartReference, wrong_text
+from anylt.measuring.reference import Part, PartReference, wrong_text
 from anylt.measuring.scratch import ALLOCATION_BYTES, Scratch
 from anylt.request import Request
 from anylt.spec import FULL_ALIGNMENT, Spec
@@ -36,8 +36,9 @@ class _Copies:
 
 
 class Workload:
-    def __init__(self, scratch: Scratch, request: Request, device: Device) -> None:
+    def __init__(self, scratch: Scratch, request: Request, device: Device, scalars: Scalars) -> None:
         self._scratch, self._request = scratch, request
+        self._scalars, self._telling_scalars = scalars, (_ALPHA, _BETA, *scalars[2:])
         problem = request.problem
         count = timing.operand_sets(sum(map(problem.bytes_of, range(len(request.specs)))), device.l2_bytes)
         copies = [_Copies(scratch, spec, count, seed) for seed, spec in enumerate(request.specs)]
@@ -50,11 +51,9 @@ class Workload:
             spec = Spec(shape, x.dtype, strides, conjugated=x.conjugated, negated=x.negated)
             self._matrices.append(scratch.view(each.pool, each.first, spec))
         self._parts = list(self._cut_into_parts())
-        types = request.sum_dtype, request.out.dtype
-        formula = Formula(request.epilogue, *types, _ALPHA, _BETA, request.constraints.precision)
         # A result in one part is computed once for all candidates; a larger one would not fit.
-        inputs, parts = self._matrices[:-1], self._parts
-        self._reference = lru_cache(1)(lambda index: PartReference(scratch, formula, inputs, parts[index]))
+        reference = partial(PartReference, scratch, request, self._telling_scalars, self._matrices)
+        self._reference = lru_cache(1)(lambda index: reference(self._parts[index]))
 
     def _cut_into_parts(self) -> Iterator[Part]:
         problem = self._request.problem
@@ -68,21 +67,21 @@ class Workload:
         )
         return itertools.starmap(Part, itertools.product(*cuts))
 
-    def _call(self, launch: Launcher, arrays: tuple[Any, ...], alpha: Any, beta: Any) -> timing.Call:
+    def _call(self, launch: Launcher, arrays: tuple[Any, ...], scalars: Scalars) -> timing.Call:
         library = self._scratch.library
-        return partial(launch, library, arrays, tuple(map(library.address, arrays)), alpha, beta)
+        return partial(launch, library, arrays, tuple(map(library.address, arrays)), scalars)
 
-    def calls(self, launch: Launcher, alpha: Any, beta: Any) -> list[timing.Call]:
+    def calls(self, launch: Launcher) -> list[timing.Call]:
         """One for each set of arrays. Together the sets outgrow the L2 cache."""
-        return [self._call(launch, arrays, alpha, beta) for arrays in self._sets]
+        return [self._call(launch, arrays, self._scalars) for arrays in self._sets]
 
     def mistake(self, launch: Launcher) -> str:
         """Runs a candidate alone and checks every element. Empty if all are right."""
         arrays, memory = self._sets[0], self._around_out
-        is_integer = self._request.out.dtype in dtypes.INTEGERS
-        poison = _INTEGER_POISON if is_integer else math.nan
+        is_integer = not dtypes.rank(self._request.out.dtype)
+        poison = math.nan if not is_integer else self._request.out.dtype == "bool" or _INTEGER_POISON
         memory[...] = poison
-        self._call(launch, arrays, _ALPHA, _BETA)()
+        self._call(launch, arrays, self._telling_scalars)()
         for index in range(len(self._parts)):
             if not (accuracy := self._reference(index).accuracy(self._matrices[-1])).right:
                 return wrong_text(accuracy)

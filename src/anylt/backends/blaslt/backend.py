@@ -6,14 +6,14 @@ from typing import Any
 
 from anylt import cost
 from anylt.arrays.base import Library
-from anylt.backends.base import Algorithm, Backend, Candidate, Copy, Launcher, Offer
+from anylt.backends.base import Algorithm, Backend, Candidate, Launcher, Offer, Scalars
 from anylt.backends.blaslt import estimate
 from anylt.backends.blaslt.binding import Matmul, Solution
 from anylt.backends.blaslt.defects import known_defect
 from anylt.backends.blaslt.handles import open_library
 from anylt.backends.blaslt.lowering import lower
 from anylt.backends.blaslt.vendors import VENDORS, Vendor
-from anylt.backends.staging import empty_offer, finish
+from anylt.backends.staging import empty_offer
 from anylt.device import Device
 from anylt.dtypes import ITEMSIZE
 from anylt.errors import BackendNotFound, Unsupported
@@ -24,8 +24,6 @@ from anylt.runtime.base import GPU_RUNTIMES, gpu_at
 
 #: Many kernels stop at 65,535 batches. A multiple of 16 keeps each run of them as aligned as the first.
 _MAX_BATCH = 65_520
-#: The estimate errs low so that ties go to the vendor. With our passes after it, it has no such claim.
-_WITHOUT_FAVOUR = 1.15
 
 
 @cache
@@ -37,26 +35,13 @@ class _Product:
     def __init__(
         self, vendor: Vendor, path: str, request: Request, device: Device, workspace_limit: int
     ) -> None:
-        self.vendor, self.path, self.request, self.device = vendor, path, request, device
+        self.vendor, self.path, self.device = vendor, path, device
         self.lowered = lowered = lower(request, vendor)
         if defect := known_defect(vendor.name, path, device.arch, lowered.gemm):
             raise Unsupported(defect)
-        # The second pass's temporary counts as workspace.
-        self.sums_bytes = 0 if lowered.sums is None or lowered.sums == request.out else lowered.sums.nbytes
-        self.workspace_limit = max(workspace_limit - self.sums_bytes, 0)
-        self.copies = lowered.staging.copies
-        if lowered.sums is not None:
-            reason = f"finished in a second pass, since the library cannot store {request.epilogue} as {request.out}"
-            self.copies += (Copy("out", lowered.sums.nbytes, reason),)
-        passes = (
-            len(request.epilogue.inputs) + bool(request.epilogue.activation) + bool(self.sums_bytes)
-        ) * (lowered.sums is not None)
+        self.workspace_limit, staging = workspace_limit, lowered.staging
         product = lowered.loop.launches * 1e-6 * estimate.microseconds(lowered.gemm, vendor_rates(device))
-        self.seconds = (
-            cost.copy_seconds(lowered.staging.nbytes, len(lowered.staging.copies), device)
-            + product * (_WITHOUT_FAVOUR if passes else 1)
-            + passes * cost.copy_seconds((lowered.sums or request.out).nbytes, 1, device)
-        )
+        self.seconds = cost.copy_seconds(staging.nbytes, len(staging.copies), device) + product
 
     @cached_property
     def _matmuls(self) -> dict[int, Matmul]:
@@ -74,9 +59,9 @@ class _Product:
                 Algorithm(self.vendor.name, "matmul", solution.knobs),
                 self.seconds,
                 partial(self._build, solution),
-                solution.workspace_bytes + self.sums_bytes,
-                self.copies,
-                in_place=self.lowered.sums is None and self.lowered.addend is not None,
+                solution.workspace_bytes,
+                self.lowered.staging.copies,
+                in_place=self.lowered.addend is not None,
                 may_decline=self.vendor.handle_bytes > 0,
             )
         if solution is None:
@@ -90,36 +75,23 @@ class _Product:
         launch = by_count.get(lowered.gemm.batch) or self._in_runs(by_count)
         if lowered.loop.lengths:
             launch = self._in_loop(launch)
-        launch = lowered.staging.before(launch, self.device.location)
-        return launch if lowered.sums is None else self._then_finish(launch)
+        return lowered.staging.before(launch, self.device.location)
 
     def _in_runs(self, by_count: dict[int, Launcher]) -> Launcher:
         gemm, places = self.lowered.gemm, self.lowered.places
         steps = {at: x.batch_stride * ITEMSIZE[x.dtype] for at, x in zip(places[:4], gemm[:4], strict=True)}
 
-        def launch(library: Library, arrays: Any, addresses: tuple[int, ...], alpha: Any, beta: Any) -> None:
+        def launch(library: Library, arrays: Any, addresses: tuple[int, ...], scalars: Scalars) -> None:
             for start in range(0, gemm.batch, _MAX_BATCH):
                 moved = tuple(address + start * steps.get(at, 0) for at, address in enumerate(addresses))
-                by_count[min(gemm.batch - start, _MAX_BATCH)](library, arrays, moved, alpha, beta)
+                by_count[min(gemm.batch - start, _MAX_BATCH)](library, arrays, moved, scalars)
 
         return launch
 
     def _in_loop(self, launch_one: Launcher) -> Launcher:
-        def launch(library: Library, arrays: Any, addresses: tuple[int, ...], alpha: Any, beta: Any) -> None:
+        def launch(library: Library, arrays: Any, addresses: tuple[int, ...], scalars: Scalars) -> None:
             for moved in self.lowered.loop.addresses(addresses):
-                launch_one(library, arrays, moved, alpha, beta)
-
-        return launch
-
-    def _then_finish(self, multiply: Launcher) -> Launcher:
-        request, location, in_out = self.request, self.device.location, not self.sums_bytes
-
-        def launch(library: Library, arrays: tuple[Any, ...], addresses: Any, alpha: Any, beta: Any) -> None:
-            with library.computing(location):
-                out = arrays[-1]
-                sums = out if in_out else library.temporary(request.out.shape, request.sum_dtype, location)
-                multiply(library, (*arrays[:2], sums), (*addresses[:2], library.address(sums)), 1, 0)
-                finish(library, request, sums, arrays[2:-1], out, alpha, beta)
+                launch_one(library, arrays, moved, scalars)
 
         return launch
 
@@ -139,7 +111,7 @@ class BlasLt(Backend):
             raise Unsupported(support.reason)
         if self.vendor.fragile and not support:
             raise Unsupported(f"it is not loaded unless its files show {device.arch}: {support.reason}")
-        if 0 in request.out.shape:
+        if 0 in request.shape:
             return empty_offer(self.name)
         product = _Product(self.vendor, path, request, device, workspace_limit)
         return Offer(product.seconds, product.candidates)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anylt.arrays.base import Library
-from anylt.backends.base import Launcher
+from anylt.backends.base import Launcher, Scalars
 from anylt.backends.blaslt.gemm import Gemm, Matrix, Places
 from anylt.backends.blaslt.handles import Handles
 from anylt.backends.blaslt.library import Descriptor
@@ -105,12 +105,12 @@ class Matmul:
         # Caching allocators hand out the same addresses again and again, so most calls are ready to be made.
         prepared = functools.lru_cache(_CACHED_CALLS)(functools.partial(self._prepare, solution, places))
 
-        def launch(library: Library, arrays: Any, addresses: tuple[int, ...], alpha: Any, beta: Any) -> None:
+        def launch(library: Library, arrays: Any, addresses: tuple[int, ...], scalars: Scalars) -> None:
             scratch = 0
             if workspace_bytes:
                 workspace = library.temporary((workspace_bytes,), "uint8", location)
                 scratch = library.address(workspace)
-            call = prepared(addresses, scratch, alpha, beta, library.stream(ordinal))
+            call = prepared(addresses, scratch, *scalars[:2], library.stream(ordinal))
             if is_current():
                 status = call()
             else:

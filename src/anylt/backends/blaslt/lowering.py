@@ -1,16 +1,17 @@
-"""Decides what a library does for a request: which terms it fuses, and what is copied before or finished after."""
+"""Decides what a library does for a request: which terms it fuses, and what is copied before."""
 
 from typing import NamedTuple
 
 from anylt import dtypes
+from anylt.backends.base import NotFused
 from anylt.backends.blaslt.gemm import Gemm, Places, matrix
 from anylt.backends.blaslt.vendors import Vendor
 from anylt.backends.staging import Staging
-from anylt.epilogue import Epilogue
+from anylt.epilogue import terms_of
 from anylt.errors import Unsupported
-from anylt.problem import BatchLoop, Problem
+from anylt.problem import BatchLoop, Operand, Problem
 from anylt.request import Request
-from anylt.spec import FULL_ALIGNMENT, Spec
+from anylt.spec import FULL_ALIGNMENT
 
 
 class Lowered(NamedTuple):
@@ -21,8 +22,9 @@ class Lowered(NamedTuple):
     loop: BatchLoop
     #: The epilogue input that serves as the library's c, if any.
     addend: str | None
-    #: None if the library runs the whole epilogue; else the sums that it writes, for the array library to finish.
-    sums: Spec | None
+    bias: str | None
+    #: Whether beta scales the addend.
+    scaled: bool
 
     @property
     def places(self) -> Places:
@@ -30,10 +32,10 @@ class Lowered(NamedTuple):
         return Places(
             a=int(self.swapped),
             b=int(not self.swapped),
-            c=names.index(self.addend or "out"),
-            d=names.index("out"),
-            bias=names.index("bias") if "bias" in self.gemm.fused else None,
-            beta=None if self.addend == "c" else int(self.addend is not None),
+            c=names.index(self.addend) if self.addend else len(names) - 1,
+            d=len(names) - 1,
+            bias=names.index(self.bias) if self.bias else None,
+            beta=None if self.scaled else int(self.addend is not None),
         )
 
 
@@ -52,14 +54,7 @@ def lower(request: Request, vendor: Vendor) -> Lowered:
         raise Unsupported("there is nothing to multiply")
     if lowered := _fused(request, vendor):
         return lowered
-    in_out = request.out.dtype == request.sum_dtype == request.epilogue_dtype
-    for sums in [request.out] * in_out + [Spec(request.out.shape, request.sum_dtype)]:
-        bare = Request(
-            (*request.specs[:2], sums), Epilogue(), request.linear, True, request.dtype, request.constraints
-        )
-        if lowered := _fused(bare, vendor):
-            return lowered._replace(sums=sums)
-    raise Unsupported("a size or a stride does not fit in 31 bits")
+    raise NotFused(f"it cannot store {request.epilogue} as {request.out}")
 
 
 def _column_major(request: Request) -> tuple[Problem, bool, BatchLoop]:
@@ -87,7 +82,8 @@ def _staging(request: Request) -> Staging:
 def _fused(request: Request, vendor: Vendor) -> Lowered | None:
     """The request as one call of the library for each batch, if it can be."""
     allowed = (request.sum_dtype, request.dtype) if request.dtype in dtypes.HALVES else (request.sum_dtype,)
-    if request.out.dtype not in allowed or request.epilogue_dtype != request.sum_dtype:
+    terms = terms_of(request.epilogue)
+    if not terms or request.out.dtype not in allowed or request.epilogue_dtype != request.sum_dtype:
         return None
     staging = _staging(request)
     problem, swapped, loop = _column_major(staging.request)
@@ -96,19 +92,19 @@ def _fused(request: Request, vendor: Vendor) -> Lowered | None:
     if a is None or b is None or d is None:
         return None
 
-    inputs, activation = problem.inputs, request.epilogue.activation
-    fused: tuple[str, ...] = ()
-    if (bias := inputs.get("bias")) and request.dtype in (*dtypes.HALVES, "float32"):
-        plain = (bias.dtype, bias.row, bias.column, bias.negated) == (d.dtype, 1, 0, False)
+    def is_bias(x: Operand) -> bool:
+        plain = (x.dtype, x.row, x.column, x.negated) == (d.dtype, 1, 0, False) and not any(x.batch)
         # No preference tells the heuristic that the bias is misaligned.
-        if plain and not any(bias.batch) and bias.alignment == FULL_ALIGNMENT:
-            fused += ("bias",)
-            del inputs["bias"]
-    if activation:
-        # The libraries' activations are fast approximations, good enough for a 16-bit result only.
-        if "residual" in inputs or d.dtype not in dtypes.HALVES:
-            return None
-        fused += (activation,)
+        return plain and x.alignment == FULL_ALIGNMENT and request.dtype in (*dtypes.HALVES, "float32")
+
+    inputs = list(terms.added)
+    if bias := next((name for name in inputs if is_bias(problem.inputs[name])), None):
+        inputs.remove(bias)
+    inputs += filter(None, [terms.scaled])
+    fused = ("bias",) * bool(bias) + tuple(filter(None, [terms.activation]))
+    # The libraries' activations are fast approximations, good enough for a 16-bit result only.
+    if terms.activation and d.dtype not in dtypes.HALVES:
+        return None
     if len(inputs) > 1 or fused not in vendor.epilogues:
         return None
     # Some kernels for misaligned matrices round the product before they add to it.
@@ -119,9 +115,9 @@ def _fused(request: Request, vendor: Vendor) -> Lowered | None:
     ):
         return None
     addend = next(iter(inputs), None)
-    c = matrix(inputs[addend], problem.m, problem.n, transposable=False) if addend else d
+    c = matrix(problem.inputs[addend], problem.m, problem.n, transposable=False) if addend else d
     if c is None or c.dtype != d.dtype:
         return None
     tf32 = request.constraints.precision == "tf32" and "tf32" in vendor.compute_types
     gemm = Gemm(a, b, c, d, problem.batch_size, request.sum_dtype, fused, tf32)
-    return Lowered(staging, gemm, swapped, loop, addend, None)
+    return Lowered(staging, gemm, swapped, loop, addend, bias, terms.scaled is not None)

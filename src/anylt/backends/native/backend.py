@@ -1,16 +1,17 @@
 """Runs a request with the array library's own matmul, in panels where it needs temporaries."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from anylt import dtypes
 from anylt.arrays.base import Library
-from anylt.backends.base import LAST_RESORT, Algorithm, Backend, Candidate, Copy, Offer
+from anylt.backends.base import LAST_RESORT, Algorithm, Backend, Candidate, Copy, Offer, Scalars
 from anylt.backends.native import integers
-from anylt.backends.native.panels import Panel, cut_to_fit
-from anylt.backends.staging import finish
+from anylt.backends.native.finishing import Finisher
+from anylt.backends.native.panels import Panel, cut_to_fit, slices_of_k
 from anylt.device import Device, Location
-from anylt.epilogue import Epilogue
+from anylt.epilogue import BARE
 from anylt.errors import Unsupported
 from anylt.request import Request
 
@@ -19,16 +20,18 @@ class _Launcher:
     def __init__(self, request: Request, location: Location) -> None:
         self.request, self.location = request, location
         a, b = request.specs[:2]
-        self.empty = 0 in request.out.shape
+        self.empty = 0 in request.shape
+        self.finish = Finisher(request, location)
         self.has_sums = request.problem.k > 0
         self.integer = request.sum_dtype in dtypes.INTEGERS
         self.converts = [self.integer or spec.dtype != request.sum_dtype for spec in (a, b)]
-        self.sums_fit_out = request.out.dtype == request.sum_dtype == request.epilogue_dtype
+        is_single = request.factors + len(request.epilogue.results) == 3 and not request.epilogue.reductions
+        self.sums_fit_out = is_single and request.out.dtype == request.sum_dtype == request.epilogue_dtype
         #: The library can multiply the operands as they are, straight into `out`.
         self.direct = self.has_sums and self.sums_fit_out and not any(self.converts)
         #: The batches share b and can be the rows of one product. NumPy would run a small one for each.
         self.folds_batch = len(a.shape) > 2 and math.prod(b.shape[:-2]) == 1 and not request.problem.batch
-        self.has_epilogue = request.epilogue != Epilogue()
+        self.has_epilogue = request.epilogue != BARE
         #: The library's matmul is all there is to do.
         self.bare = (
             self.direct
@@ -51,7 +54,7 @@ class _Launcher:
         return tuple(copies)
 
     def __call__(
-        self, library: Library, arrays: tuple[Any, ...], addresses: tuple[int, ...], alpha: Any, beta: Any
+        self, library: Library, arrays: Sequence[Any], addresses: tuple[int, ...], scalars: Scalars
     ) -> None:
         if self.empty:
             return
@@ -62,55 +65,58 @@ class _Launcher:
             if not self.integer:
                 dtype = library.product_dtype(dtype, self.location)
             widened = dtype != request.sum_dtype
-            if request.constraints.batch_invariant and request.epilogue_dtype not in dtypes.INTEGERS:
-                self._run_by_rows(
-                    library, Panel.whole([*map(library.plain, arrays)], request.linear), dtype, alpha, beta
-                )
-                return
-            if self.bare and alpha == 1 and not widened:
+            by_rows = request.constraints.batch_invariant and request.epilogue_dtype not in dtypes.INTEGERS
+            if self.bare and scalars[0] == 1 and not (widened or by_rows):
                 a, b, out = map(library.plain, arrays)
                 library.matmul(a, b.swapaxes(-1, -2) if request.linear else b, out)
                 return
-            whole = Panel.whole([*map(library.plain, arrays)], request.linear)
+            whole = Panel.whole([*map(library.plain, arrays)], request)
+            self.finish.start(whole.others[-len(request.epilogue.results) :])
             out_is_an_input = bool(addresses) and addresses[-1] in addresses[2:-1]
-            if self.direct and not (widened or out_is_an_input):
-                self._run_in_out(library, whole, alpha, beta)
+            if by_rows:
+                self._run_by_rows(library, whole, dtype, scalars)
+            elif self.direct and not (widened or out_is_an_input):
+                self._run_in_out(library, whole, scalars)
             else:
-                self._run_in_panels(library, whole, dtype, alpha, beta)
+                self._run_in_panels(library, whole, dtype, scalars)
 
-    def _run_by_rows(self, library: Library, whole: Panel, dtype: str, alpha: Any, beta: Any) -> None:
+    def _run_by_rows(self, library: Library, whole: Panel, dtype: str, scalars: Scalars) -> None:
         """A library picks kernels by shape, stride and alignment, so it is given each row in the same buffer."""
         row = library.temporary((1, whole.a.shape[-1]), self.request.dtype, self.location)
-        b, b_place = None, None
+        bs, b_place = whole.bs, None
         for place, panel in whole.rows():
             if place != b_place:
                 # Converted once for all the rows that share it.
-                b, b_place = panel.b if self.integer else library.convert(panel.b, dtype), place
+                bs = panel.bs if self.integer else tuple(library.convert(b, dtype) for b in panel.bs)
+                b_place = place
             library.assign(row, panel.a)
-            sums = self._sums(library, panel._replace(a=row, b=b), dtype, row.shape[1])
-            finish(library, self.request, sums, panel.inputs, panel.out, alpha, beta)
+            self._run_panel(library, panel._replace(a=row, bs=bs), dtype, row.shape[1], scalars)
 
-    def _run_in_out(self, library: Library, whole: Panel, alpha: Any, beta: Any) -> None:
-        self._multiply(library, whole.a, whole.b, whole.out)
-        if self.has_epilogue or alpha != 1:
+    def _run_in_out(self, library: Library, whole: Panel, scalars: Scalars) -> None:
+        self._multiply(library, whole.a, whole.bs[0], whole.others[-1])
+        if self.has_epilogue or scalars[0] != 1:
             for panel, _ in cut_to_fit(whole, dtypes.ITEMSIZE[self.request.sum_dtype]):
-                finish(library, self.request, panel.out, panel.inputs, panel.out, alpha, beta)
+                self.finish(library, panel.others[-1:], panel.others, panel.shape, scalars)
 
-    def _run_in_panels(self, library: Library, whole: Panel, dtype: str, alpha: Any, beta: Any) -> None:
+    def _run_in_panels(self, library: Library, whole: Panel, dtype: str, scalars: Scalars) -> None:
         itemsize = integers.BYTES_PER_ELEMENT if self.integer else dtypes.ITEMSIZE[dtype]
         copied = (self.has_sums and (needed or dtype != self.request.sum_dtype) for needed in self.converts)
         for panel, step in cut_to_fit(whole, itemsize, *copied):
-            sums = self._sums(library, panel, dtype, step)
-            finish(library, self.request, sums, panel.inputs, panel.out, alpha, beta)
+            self._run_panel(library, panel, dtype, step, scalars)
 
-    def _sums(self, library: Library, panel: Panel, dtype: str, step: int) -> Any:
-        shape = tuple(panel.out.shape)
+    def _run_panel(self, library: Library, panel: Panel, dtype: str, step: int, scalars: Scalars) -> None:
+        sums = [self._sums(library, panel.a, b, panel.shape, dtype, step) for b in panel.bs]
+        self.finish(library, sums, panel.others, panel.shape, scalars)
+
+    def _sums(
+        self, library: Library, left: Any, right: Any, shape: tuple[int, ...], dtype: str, step: int
+    ) -> Any:
         sums = library.temporary(shape, dtype, self.location)
         if not self.has_sums:
             sums[...] = 0
             return sums
         part = None
-        for index, (a, b) in enumerate(panel.slices_of_k(step)):
+        for index, (a, b) in enumerate(slices_of_k(left, right, step)):
             if index == 0:
                 self._convert_and_multiply(library, a, b, sums, dtype)
                 continue

@@ -65,7 +65,7 @@ class Address(NamedTuple):
 
 
 class Scalar(NamedTuple):
-    #: 0 for alpha, 1 for beta.
+    #: Among the call's scalars.
     which: int
     dtype: str
     #: Kernels take a complex number as two real ones.
@@ -112,6 +112,9 @@ class Matrices(NamedTuple):
     #: Each complex number is two rows too: [[re, im], [im, re]], negated where these four bits are set. With pairs on
     #: the left and these on the right, a real product is the complex one.
     signs: Any = None
+    #: The pointer to a second such batch. Its columns and these take turns, `turn` at a time.
+    twin: Any = None
+    turn: Any = None
 
 
 class Batch(NamedTuple):
@@ -156,6 +159,47 @@ class Boxes(NamedTuple):
     inner: Any
 
 
+class Partials(NamedTuple):
+    """Where a kernel leaves what it has reduced of each piece of a result that has `rows` and `columns`."""
+
+    places: Any
+    rows: Any
+    columns: Any
+    joins: str
+    #: As text, since JSON has no infinity.
+    identity: str
+    over_rows: bool
+    over_columns: bool
+
+
+class Ending(NamedTuple):
+    """The epilogue's scalars and inputs, and where its results go: first the reduced ones."""
+
+    scalars: Any
+    inputs: Any
+    partials: Any
+    outs: Any
+
+
+class Routing(NamedTuple):
+    """The constants of kernels/hopper.py."""
+
+    a_by_rows: bool
+    b_by_rows: bool
+    out_by_rows: bool
+    #: The kernel's own name for the map of a's strands, if it has them. Its rows are then interleaved.
+    strands: str | None
+    interleaved: bool
+    #: Of a stage of a, and of the result, if they travel as lines.
+    lines_stage_bytes: int
+    lines_out_bytes: int
+    #: The columns that are finished at a time.
+    run: int
+    #: The epilogue's inputs are loaded before the products.
+    inputs_first: bool
+    teams: int
+
+
 class Splitting(NamedTuple):
     """The constants of kernels/hopper_split.py."""
 
@@ -180,7 +224,10 @@ class Splitting(NamedTuple):
     parts: int
 
 
-BRANCHES = {x.__name__: x for x in (Matrices, Batch, Tiles, FixUp, Boxes, Splitting, Schedule)}
+BRANCHES = {
+    x.__name__: x
+    for x in (Matrices, Batch, Tiles, FixUp, Boxes, Partials, Ending, Routing, Splitting, Schedule)
+}
 
 
 @dataclass

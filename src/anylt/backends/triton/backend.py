@@ -6,7 +6,17 @@ from typing import Any
 
 from anylt import cost, dtypes
 from anylt.arrays.base import Library
-from anylt.backends.base import Backend, Candidate, Copy, Launcher, Offer, Rejection, Splitter, pieces_of
+from anylt.backends.base import (
+    Backend,
+    Candidate,
+    Copy,
+    Launcher,
+    Offer,
+    Rejection,
+    Scalars,
+    Splitter,
+    pieces_of,
+)
 from anylt.backends.staging import Staging, conversions, empty_offer
 from anylt.backends.triton import self_test
 from anylt.backends.triton.arguments import Launch
@@ -15,8 +25,9 @@ from anylt.backends.triton.launcher import KernelCall, kernel_call
 from anylt.backends.triton.planes import Planes
 from anylt.backends.triton.ranking import ranked
 from anylt.backends.triton.space import Point, Space
+from anylt.binding import bind
 from anylt.device import Device
-from anylt.epilogue import Epilogue
+from anylt.epilogue import CUSTOM
 from anylt.errors import BackendNotFound, Unsupported
 from anylt.probe import capabilities
 from anylt.problem import BatchLoop, Problem
@@ -64,17 +75,17 @@ def load_kernels(launches: list[Launch], device: Device) -> list[KernelCall]:
 def _launcher(calls: list[KernelCall], workspace_bytes: int, loop: BatchLoop, device: Device) -> Launcher:
     location, ordinal, only = device.location, device.location.ordinal, calls[0]
 
-    def launch_one(library: Library, arrays: Any, addresses: tuple[int, ...], alpha: Any, beta: Any) -> None:
-        only(addresses, alpha, beta, library.stream(ordinal))
+    def launch_one(library: Library, arrays: Any, addresses: tuple[int, ...], scalars: Scalars) -> None:
+        only(addresses, scalars, library.stream(ordinal))
 
-    def launch(library: Library, arrays: Any, addresses: tuple[int, ...], alpha: Any, beta: Any) -> None:
+    def launch(library: Library, arrays: Any, addresses: tuple[int, ...], scalars: Scalars) -> None:
         stream = library.stream(ordinal)
         # From the library's own allocator, which orders its reuse on the stream and leaves it to a graph.
         workspace = library.temporary((workspace_bytes,), "uint8", location) if workspace_bytes else None
         last = (0 if workspace is None else library.address(workspace),)
         for operands in loop.addresses(addresses) if loop.lengths else (addresses,):
             for call in calls:
-                call(operands + last, alpha, beta, stream)
+                call(operands + last, scalars, stream)
 
     return launch if workspace_bytes or loop.lengths else launch_one
 
@@ -97,11 +108,10 @@ class _Options:
         self.constraints = request.constraints
         self.staging = Staging(request, conversions(request))
         problem = self.staging.request.problem
-        if not problem.k:
-            # Never read, but the kernel must compile for them.
-            unread = tuple(operand._replace(dtype=request.dtype) for operand in problem.operands[:2])
-            problem = problem._replace(operands=unread + problem.operands[2:])
         self.problem, self.loop = problem.split_batch(_KERNEL_BATCH_MODES)
+        reduced = self.loop.steps[-len(problem.epilogue.results) :][: problem.epilogue.reductions]
+        if any(0 in steps for steps in reduced):
+            raise Unsupported("it reduces over at most two batch axes that cannot be merged")
         self.space = Space(self.problem, device, features, self.constraints)
         self._staging_seconds = cost.copy_seconds(self.staging.nbytes, len(self.staging.copies), device)
         points = ranked(self.space)
@@ -121,9 +131,14 @@ class _Options:
         problem = self.problem
         if problem.batch or problem.a.dtype not in _WEIGHT_DTYPES or problem.n * problem.k < _SMALLEST_WEIGHT:
             return
-        a, b, *inputs, out = problem.operands
-        if a.column == out.column == 1 and a.row in (0, problem.k) and out.row in (0, problem.n):
-            dense = (a._replace(row=problem.k), b, *inputs, out._replace(row=problem.n))
+        a, out = problem.a, problem.out
+        if (
+            problem.epilogue.label != CUSTOM
+            and a.column == out.column == 1
+            and a.row in (0, problem.k)
+            and out.row in (0, problem.n)
+        ):
+            dense = (a._replace(row=problem.k), *problem.operands[1:-1], out._replace(row=problem.n))
             subject = problem._replace(m=0, operands=dense), self.device, self.features, self.constraints
             COMPILER.prepare(subject, partial(variants_for_any_rows, *subject), self.device.arch)
 
@@ -167,7 +182,7 @@ class Triton(Backend):
 
     def offer(self, request: Request, device: Device, workspace_limit: int) -> Offer:
         features = _features(device)
-        if 0 in request.out.shape:
+        if 0 in request.shape:
             return empty_offer(self.name)
         options = _Options(request, device, features, workspace_limit)
         if options.best is None:
@@ -176,8 +191,8 @@ class Triton(Backend):
 
     def splitter(self, weight: Spec, precision: str, device: Device) -> Splitter | None:
         (n, k), constraints = weight.shape, Constraints(precision=precision)
-        specs = Spec((_MANY_ROWS, k), "float32"), weight, Spec((_MANY_ROWS, n), "float32")
-        request = Request(specs, Epilogue(), True, True, "float32", constraints)
+        specs = {"x": Spec((_MANY_ROWS, k), "float32"), "w": weight}
+        request = bind(specs, linear=True, promote=max, constraints=constraints).request
         try:
             features = _features(device)
             points = Space(request.problem, device, features, constraints).points() if n > 1 else ()
@@ -190,7 +205,7 @@ class Triton(Backend):
         except (BackendNotFound, Unsupported):
             return None
         nbytes = planes.packed.offset + planes.nbytes
-        return Splitter(planes.pieces, nbytes, lambda address, stream: call((address,), 1, 1, stream))
+        return Splitter(planes.pieces, nbytes, lambda address, stream: call((address,), (), stream))
 
 
 BACKENDS = {"triton": Triton()}

@@ -27,7 +27,13 @@ _TIME_LIMIT_SECONDS = 300
 #: A program that has seen this many weights has long since met every variant.
 _MAX_SUBJECTS = 1024
 _PACKAGE = Path(__file__).parents[2]
-_SOURCES = ("backends/triton/kernels/*.py", "backends/triton/arguments.py", "epilogue.py", "schedule.py")
+_SOURCES = (
+    "backends/triton/kernels/*.py",
+    "backends/triton/arguments.py",
+    "epilogue.py",
+    "operations.py",
+    "schedule.py",
+)
 
 
 class Binary(NamedTuple):

@@ -11,6 +11,7 @@ from anylt.backends.base import Rejection
 from anylt.backends.triton import hopper, hopper_split, portable_tiles, small
 from anylt.backends.triton.stored import Form
 from anylt.backends.triton.tiling import Tile
+from anylt.cost import work_of
 from anylt.device import Device
 from anylt.dtypes import COMPLEXES, HALVES, ITEMSIZE, parts_of, real_of
 from anylt.problem import Problem
@@ -18,6 +19,8 @@ from anylt.request import Constraints
 
 _LONGEST_SIDE = 256
 _UNPACKED = (False, False)
+#: Stands for the result if all are reduced.
+_UNSTORED = Form("float32", True, False, 4, False)
 #: In real products. Under this, plain multiply-adds round too seldom to err more than the tensor cores' truncation.
 SHALLOWEST_SPLIT = 64
 
@@ -29,19 +32,20 @@ class Kind(NamedTuple):
     m: int
     n: int
     is_wide: bool
-    has_product: bool
     sum_dtype: str
     epilogue_dtype: str
     #: How many of the epilogue's inputs are vectors, and how many are matrices.
     vector_inputs: int
     matrix_inputs: int
-    activation: str | None
+    #: How many results are stored and how many reduced, and the epilogue's arithmetic relative to a GELU.
+    stores: int
+    reductions: int
+    work: float
+    lanes: int
     one_step_tiles: tuple[Tile, ...]
     batch_invariant: bool
     precision: str
     is_deep: bool
-    #: Real and complex arrays meet in the epilogue.
-    is_mixed: bool
     #: Into how many pieces a, and b, is already split along K.
     presplit: tuple[int, int]
     device: Device
@@ -56,24 +60,25 @@ class Kind(NamedTuple):
         features: frozenset[str],
         constraints: Constraints,
     ) -> "Kind":
-        m, n, inputs = problem.m, problem.n, problem.operands[2:-1]
+        (m, n), inputs, epilogue = problem.spans, problem.inputs.values(), problem.epilogue
         matrices = sum(bool(x.row and x.column) for x in inputs)
         return cls(
-            (forms[0], forms[1], forms[-1]),
+            (forms[0], forms[1], _UNSTORED if epilogue.results[-1].reduction else forms[-1]),
             min(1 << (m - 1).bit_length(), _LONGEST_SIDE),
             min(1 << (n - 1).bit_length(), _LONGEST_SIDE),
             n > m,
-            problem.k > 0,
             problem.sum_dtype,
             problem.epilogue_dtype,
             len(inputs) - matrices,
             matrices,
-            problem.epilogue.activation,
+            len(epilogue.results) - epilogue.reductions,
+            epilogue.reductions,
+            work_of(epilogue),
+            epilogue.lanes,
             small.one_step_tiles(problem, features),
             constraints.batch_invariant,
             constraints.precision,
             problem.k * parts_of(problem.a.dtype) >= SHALLOWEST_SPLIT,
-            len({x.dtype in COMPLEXES for x in problem.operands}) > 1,
             (problem.a.pieces * (problem.a.column == 1), problem.b.pieces * (problem.b.row == 1)),
             device,
             features,
@@ -124,32 +129,43 @@ def _why_not_hopper(kind: Kind) -> str:
         return lacking
     if kind.forms[0].dtype not in HALVES or kind.epilogue_dtype != "float32":
         return "takes float16 and bfloat16, with a result no wider than float32"
-    return "" if kind.has_product else "there is nothing to multiply"
+    return ""
+
+
+def _room(kind: Kind, tile: Tile) -> int:
+    return hopper.shared_bytes_for(tile, kind.device, kind.reductions > 0)
 
 
 def _hopper(kind: Kind) -> Iterator[Design]:
     a, b, _ = kind.forms
     unmapped = (not a.is_mappable, not b.is_mappable)
-    ways = [
-        (kind.is_wide, unmapped, hopper.NARROW_TILES),
-        (kind.is_wide and kind.m <= 128, unmapped, hopper.WIDE_TILES),
-    ]
-    # The kernel's left operand needs no copy at any alignment.
-    if a.is_shiftable:
-        ways.append((False, (False, unmapped[1]), hopper.NARROW_TILES + hopper.WIDE_TILES))
-    if b.is_shiftable:
-        ways.append((True, (unmapped[0], False), hopper.NARROW_TILES + hopper.WIDE_TILES))
+    if kind.lanes > 1:
+        # The halves of a block of b must each be as wide as a swizzle.
+        wide = tuple(tile for tile in hopper.WIDE_TILES if tile.n >= 128)
+        ways = [(True, unmapped, hopper.TWIN_TILES)] * (kind.m <= 128) + [(False, unmapped, wide)]
+        ways += [(False, (False, unmapped[1]), wide)] * a.is_shiftable
+    else:
+        ways = [
+            (kind.is_wide, unmapped, hopper.NARROW_TILES),
+            (kind.is_wide and kind.m <= 128, unmapped, hopper.WIDE_TILES),
+        ]
+        # The kernel's left operand needs no copy at any alignment.
+        if a.is_shiftable:
+            ways.append((False, (False, unmapped[1]), hopper.NARROW_TILES + hopper.WIDE_TILES))
+        if b.is_shiftable:
+            ways.append((True, (unmapped[0], False), hopper.NARROW_TILES + hopper.WIDE_TILES))
     for transposed, pack, tiles in ways:
         left, _, out = kind.oriented(transposed, pack)
         m, n = (kind.n, kind.m) if transposed else (kind.m, kind.n)
         for tile in _fitting(tiles, max(m, 64), n):
-            for routes in hopper.routes(left, out, tile, kind.device):
+            width = tile.n if transposed else tile.n // kind.lanes
+            for routes in hopper.routes(left, out, tile, width, _room(kind, tile)):
                 yield Design("hopper", tile, transposed, pack, routes)
 
 
 def _why_not_split(kind: Kind) -> str:
-    if real_of(kind.forms[0].dtype) != "float32" or kind.is_mixed:
-        return "takes float32, or complex64 with a complex epilogue"
+    if real_of(kind.forms[0].dtype) != "float32":
+        return "takes float32 and complex64"
     if kind.precision == "ieee":
         return "precision='ieee' asks for float32 multiply-adds"
     return (
@@ -165,9 +181,21 @@ def _why_not_hopper_split(kind: Kind) -> str:
 
 def _orientations(kind: Kind) -> Iterator[tuple[bool, int, int]]:
     """Each with its m and n. The short side is best as n, but of two long ones a presplit one may be."""
+    if kind.lanes > 1:
+        yield False, kind.m, kind.n
+        return
     either = min(kind.m, kind.n) == _LONGEST_SIDE
     for transposed in {kind.is_wide, bool(kind.presplit[0]) if either else kind.is_wide}:
         yield (True, kind.n, kind.m) if transposed else (False, kind.m, kind.n)
+
+
+def _hopper_split_lanes(kind: Kind) -> Iterator[Design]:
+    """The halves of a block of b come by tensor map, each as wide as a swizzle."""
+    a, b, _ = kind.forms
+    for pack in sorted({(False, not b.is_mappable), (not a.is_mappable, not b.is_mappable)}):
+        for tile in _fitting([tile for tile in hopper_split.TILES if tile.n >= 64], kind.m, kind.n):
+            routes = hopper_split.routes(kind.oriented(False, pack)[0], tile, 0, _room(kind, tile))
+            yield Design("hopper_split", tile, False, pack, routes)
 
 
 def _hopper_split(kind: Kind) -> Iterator[Design]:
@@ -184,11 +212,11 @@ def _hopper_split(kind: Kind) -> Iterator[Design]:
                 pack = packs[::-1] if transposed else packs
                 for tile in _fitting(tiles, max(m, 64), n):
                     routes = hopper_split.routes(
-                        kind.oriented(transposed, pack)[0], tile, planes, kind.device
+                        kind.oriented(transposed, pack)[0], tile, planes, _room(kind, tile)
                     )
                     yield Design("hopper_split", tile, transposed, pack, routes, planes)
             if planes == 2 and dtype not in COMPLEXES:
-                routes = hopper_split.routes(Form(dtype, True), tiles[-1], planes, kind.device)
+                routes = hopper_split.routes(Form(dtype, True), tiles[-1], planes, _room(kind, tiles[-1]))
                 yield Design(
                     "hopper_split", tiles[-1], transposed, _UNPACKED, routes, planes, both_planes=True
                 )
@@ -211,8 +239,6 @@ def _portable_split(kind: Kind) -> Iterator[Design]:
 
 
 def _why_not_portable(kind: Kind) -> str:
-    if kind.is_mixed:
-        return "its arrays must be all real or all complex"
     if kind.batch_invariant and not (_why_not_hopper(kind) and _why_not_hopper_split(kind)):
         return "batch_invariant=True keeps to one kernel at every size, and here that is one for Hopper"
     return ""
@@ -222,9 +248,9 @@ def _portable(kind: Kind) -> Iterator[Design]:
     a, b, _ = kind.forms
     tiles = portable_tiles.tiles(a.dtype, kind.sum_dtype, kind.device, kind.features)
     ways = {("portable", _UNPACKED)}
-    if kind.has_product and ITEMSIZE[a.dtype] <= 2:
+    if ITEMSIZE[a.dtype] <= 2:
         ways.add(("portable", (not a.is_vectorisable, not b.is_vectorisable)))
-        if "tma" in kind.features and a.dtype in HALVES and not kind.batch_invariant:
+        if "tma" in kind.features and a.dtype in HALVES and not kind.batch_invariant and kind.lanes == 1:
             ways.add(("portable_tma", (not a.is_mappable, not b.is_mappable)))
     # A complex right operand is loaded twice, so it should be the smaller one.
     transposed = a.dtype in COMPLEXES and kind.is_wide and not kind.batch_invariant
@@ -248,7 +274,11 @@ def designs_for(kind: Kind) -> tuple[tuple[Design, ...], tuple[Rejection, ...]]:
     rejections = []
     for name, family, reason in (
         ("hopper", _hopper, _why_not_hopper(kind)),
-        ("hopper_split", _hopper_split, _why_not_hopper_split(kind)),
+        (
+            "hopper_split",
+            _hopper_split_lanes if kind.lanes > 1 else _hopper_split,
+            _why_not_hopper_split(kind),
+        ),
         ("portable_split", _portable_split, _why_not_portable_split(kind)),
         ("portable", _portable, _why_not_portable(kind)),
     ):

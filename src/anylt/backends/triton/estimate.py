@@ -60,7 +60,7 @@ class Fit(NamedTuple):
     #: The rate at which other warps store lines meanwhile, and what each line adds.
     drain: float
     line: float
-    #: The rates of an epilogue input that is a vector, and of an activation.
+    #: The rates of an epilogue input that is a vector, and of a GELU.
     vector_input: float
     activation: float
     #: The share of a tile's finish that another team's products do not hide.
@@ -111,15 +111,14 @@ class Sizes(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem) -> "Sizes":
-        a, b, *rest = map(problem.bytes_of, range(len(problem.operands)))
+        a, *rest = map(problem.bytes_of, range(len(problem.operands)))
         return cls(
             problem.batch_size,
-            problem.m,
-            problem.n,
+            *problem.spans,
             problem.k,
             a,
-            b,
-            sum(rest),
+            sum(rest[: problem.epilogue.lanes]),
+            sum(rest[problem.epilogue.lanes :]),
             *map(_straddles, problem.operands[:2]),
         )
 
@@ -180,12 +179,13 @@ def _finish(fit: Fit, design: Design, kind: Kind, out: Form) -> float:
             ragged = routes.out != "boxes" if routes else _raggedness(out)
         storing = 1 / fit.whole_store + ragged / fit.ragged_store
     each = (
-        max(ITEMSIZE[out.dtype] / 2, 1) * storing
+        max(ITEMSIZE[out.dtype] / 2, 1) * storing * kind.stores
+        + kind.reductions / fit.whole_store
         + kind.matrix_inputs / fit.ragged_store
         + kind.vector_inputs / fit.vector_input
-        + (kind.activation not in (None, "relu")) / fit.activation
+        + kind.work / fit.activation
     )
-    return design.tile.m * design.tile.n * design.tile.teams * each
+    return design.tile.m * design.tile.n * design.tile.teams * each / kind.lanes
 
 
 def _arithmetic(design: Design, dtype: str, rates: Rates) -> float:
@@ -247,9 +247,11 @@ def pace_of(design: Design, kind: Kind, rates: Rates) -> Pace:
         out.by_rows != design.transposed,
         elements * ITEMSIZE[kind.sum_dtype] * tile.teams / fit.join_rate,
         (byte / fit.memory, byte / fit.writing * (1 if out.is_vectorisable else fit.ragged_writing)),
-        (fit.launch + sum(map(bool, passes)) * fit.pack_launch, packing[0], packing[1]),
+        (fit.launch + (sum(map(bool, passes)) + kind.reductions) * fit.pack_launch, packing[0], packing[1]),
         kind.device.l2_bytes or 1,
-        fit.scanning * parts * sum(x.by_rows == index for index, x in enumerate(kind.forms[:2]) if passes[index]),
+        fit.scanning
+        * parts
+        * sum(x.by_rows == index for index, x in enumerate(kind.forms[:2]) if passes[index]),
     )
 
 

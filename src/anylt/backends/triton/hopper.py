@@ -1,9 +1,17 @@
 """The host side of kernels/hopper.py: how each operand travels, and what fits in shared memory."""
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from anylt.backends.triton.arguments import HEADER_BYTES, MAX_STAGES, OWN_ALIGNMENT, Launch, line_pitch
+from anylt.backends.triton.arguments import (
+    HEADER_BYTES,
+    MAX_STAGES,
+    OWN_ALIGNMENT,
+    Launch,
+    Routing,
+    line_pitch,
+)
 from anylt.backends.triton.stored import Form
 from anylt.backends.triton.tiling import Tile, Tiling
 from anylt.device import Device
@@ -24,8 +32,18 @@ WIDE_TILES = (
     Tile(128, 64, 64, 8),
     Tile(128, 128, 64, 8),
     Tile(128, 128, 64, 4, teams=2),
+    Tile(192, 128, 64, 4, teams=2),
     Tile(128, 256, 64, 8),
 )
+#: As the narrow ones, with a band for each of two lanes.
+TWIN_TILES = (
+    Tile(128, 16, 128, 4),
+    Tile(128, 16, 64, 4, resident=2),
+    Tile(128, 32, 128, 4),
+    Tile(128, 64, 64, 4),
+    Tile(128, 128, 64, 4),
+)
+LAB = {"loading": 40, "least": 4, "run": 256}
 
 #: The barriers and the compiler's own scratch.
 _RESERVED_BYTES = 1024
@@ -42,8 +60,8 @@ class Routes(NamedTuple):
     #: "boxes", "lines" or "registers"
     out: str
     stages: int
-    #: The columns of the tile that pass through shared memory at once.
-    staged_columns: int
+    #: The columns of a band that are finished at a time.
+    run: int
 
 
 def _lines_bytes(rows: int, columns: int, by_rows: bool) -> int:
@@ -51,33 +69,31 @@ def _lines_bytes(rows: int, columns: int, by_rows: bool) -> int:
     return count * line_pitch(length)
 
 
-def shared_bytes_for(tile: Tile, device: Device) -> int:
-    return (device.shared_memory_bytes + _RESERVED_BYTES) // tile.resident - 2 * _RESERVED_BYTES
+def shared_bytes_for(tile: Tile, device: Device, reduces: bool) -> int:
+    """Less what the compiler takes to join the warps' parts of a reduction."""
+    room = (device.shared_memory_bytes + _RESERVED_BYTES) // tile.resident - 2 * _RESERVED_BYTES
+    return room - reduces * 4 * tile.teams * tile.warps * tile.n
 
 
 def registers_at_launch(groups: int, tile: Tile) -> int:
     return _REGISTERS // (groups * tile.resident) // 8 * 8
 
 
-def routes(a: Form, out: Form, tile: Tile, device: Device) -> Iterator[Routes]:
-    """The routes that are worth weighing for a tile."""
-    a_route = "boxes" if a.is_mappable else "lines"
+def routes(a: Form, out: Form, tile: Tile, width: int, room: int) -> Iterator[Routes]:
+    """The routes that are worth weighing for a tile whose lanes have `width` columns, with `room` in shared memory."""
+    a_route, height = "boxes" if a.is_mappable else "lines", 16 * tile.warps
     a_bytes = 2 * tile.m * tile.k if a.is_mappable else _lines_bytes(tile.m, tile.k, a.by_rows)
-    room = shared_bytes_for(tile, device)
     stage_bytes = a_bytes + 2 * tile.n * tile.k
     # Boxes are stored in whole 16-byte pieces, and cannot undo the interleaving of a's rows.
     aligned = out.is_mappable and out.is_vectorisable
-    ways = [("registers", 0, 0)]
-    if tile.n > 32 and aligned and (a.is_mappable or not a.by_rows) and ITEMSIZE[out.dtype] <= 4:
-        columns, column_bytes = tile.n, tile.teams * tile.m * ITEMSIZE[out.dtype]
+    ways = [("registers", width, 0)]
+    if width > 32 and aligned and (a.is_mappable or not a.by_rows) and ITEMSIZE[out.dtype] <= 4:
+        columns, column_bytes = min(width, LAB["run"]), tile.teams * height * ITEMSIZE[out.dtype]
         while columns > 64 and room - columns * column_bytes < _ENOUGH_STAGES * stage_bytes:
             columns //= 2
         ways = [("boxes", columns, columns * column_bytes)]
-    elif tile.n > 32 and out.has_contiguous_lines and out.dtype in HALVES:
-        ways = [
-            ("lines", tile.n, _lines_bytes(tile.m, tile.n, out.by_rows)),
-            *ways * (aligned and out.by_rows),
-        ]
+    elif width > 32 and out.has_contiguous_lines and out.dtype in HALVES:
+        ways = [("lines", width, _lines_bytes(height, width, out.by_rows)), *ways * (aligned and out.by_rows)]
     for out_route, columns, out_bytes in ways:
         if tile.teams * tile.resident > 1 and "lines" in (a_route, out_route):
             continue
@@ -86,42 +102,53 @@ def routes(a: Form, out: Form, tile: Tile, device: Device) -> Iterator[Routes]:
 
 
 def launch(tiling: Tiling, way: Routes, device: Device) -> Launch:
-    tile, batch = tiling.tile, tiling.problem.batch
-    a, b, *inputs, out = tiling.stored
-    a_as_lines, out_as_lines, out_as_boxes = way.a == "lines", way.out == "lines", way.out == "boxes"
+    tile, batch, height = tiling.tile, tiling.problem.batch, 16 * tiling.tile.warps
+    lefts, rights, outs = tiling.lanes_of(0), tiling.lanes_of(1), tiling.outs
+    a, b, out = lefts[0], rights[0], tiling.stored[-1]
+    a_as_lines, out_as_lines = way.a == "lines", way.out == "lines"
     name, has_strands = tiling.name("hopper"), a_as_lines and a.by_rows
     stage_bytes = _lines_bytes(tile.m, tile.k, a.by_rows) * a_as_lines
-    out_bytes = _lines_bytes(tile.m, tile.n, out.by_rows) * out_as_lines
+    out_bytes = _lines_bytes(height, way.run, out.by_rows) * out_as_lines
+    # Results that are like the last one share its staging.
+    boxed = [*itertools.takewhile(lambda x: x.form == out.form and way.out == "boxes", reversed(outs))][::-1]
+    from_registers = outs[: len(outs) - len(boxed) - out_as_lines]
 
     # The groups that load and store hand most of their registers to those that multiply.
     multiplying_groups = tile.teams * tile.warps // 4
     groups = multiplying_groups + 1 + out_as_lines
     at_launch = registers_at_launch(groups, tile)
-    loading, storing = (48, 64) if has_strands else (64, 56) if a_as_lines else (40, 56)
+    loading, storing = (48, 64) if has_strands else (64, 56) if a_as_lines else (LAB["loading"], 56)
     multiplying = (at_launch * groups - loading - storing * out_as_lines) // multiplying_groups
-    sums = tile.m * tile.n // (32 * tile.warps)
-    spare = min(multiplying - sums - (64 if a_as_lines else 40), 64)
-    held = sum(2 if x.operand.column == 0 else tile.n // 4 if x.operand.row == 0 else sums for x in inputs)
+    spare = min(multiplying - tile.m * tile.n // (32 * tile.warps) - (64 if a_as_lines else 40), 64)
+    width = tile.n // len(rights)
+    held = sum(
+        2 if x.operand.column == 0 else width // (4 if x.operand.row == 0 else 2) for x in tiling.inputs
+    )
 
     arguments = {
         "a_strands": a.strands(batch, tile.m, tile.k) if has_strands else None,
         "a": a.matrices(False, vectorised=False) if a_as_lines else None,
-        "a_boxes": None if a_as_lines else a.boxes(batch, tile.m, tile.k),
-        "b_boxes": b.boxes(batch, tile.k, tile.n),
-        "out": None if out_as_boxes else out.matrices(False, vectorised=out.by_rows and not out_as_lines),
-        "out_boxes": out.boxes(batch, tile.m, way.staged_columns) if out_as_boxes else None,
+        "a_boxes": tuple(x.boxes(batch, height, tile.k) for x in lefts if not a_as_lines),
+        "b_boxes": tuple(x.boxes(batch, tile.k, width) for x in rights),
+        "out_lines": out.matrices(False, vectorised=False) if out_as_lines else None,
+        "out_boxes": tuple(x.boxes(batch, height, way.run) for x in boxed),
+        **tiling.ending(x.matrices(False, vectorised=x.by_rows) for x in from_registers),
         **tiling.arguments(device),
-        # Gluon cannot hand a tensor map to PTX, which therefore names the kernel's first parameter.
-        "STRANDS": f"{name}_param_0" if has_strands else None,
+        "how": Routing(
+            a_by_rows=a.by_rows,
+            b_by_rows=b.by_rows,
+            out_by_rows=out.by_rows,
+            # Gluon cannot hand a tensor map to PTX, which therefore names the kernel's first parameter.
+            strands=f"{name}_param_0" if has_strands else None,
+            interleaved=has_strands,
+            lines_stage_bytes=stage_bytes,
+            lines_out_bytes=out_bytes,
+            run=way.run,
+            # That hides their latency, if registers allow. A second team hides it anyway.
+            inputs_first=held <= spare and tile.teams == 1,
+            teams=tile.teams,
+        ),
         "STAGES": way.stages,
-        "A_BY_ROWS": a.by_rows,
-        "B_BY_ROWS": b.by_rows,
-        "OUT_BY_ROWS": out.by_rows,
-        "LINES_STAGE_BYTES": stage_bytes,
-        "LINES_OUT_BYTES": out_bytes,
-        # Loading the epilogue's inputs before the products hides their latency, if registers allow.
-        "INPUTS_FIRST": held <= spare,
-        "TEAMS": tile.teams,
         "LOADING_REGISTERS": loading,
         "STORING_REGISTERS": storing * out_as_lines,
         "TEAM_REGISTERS": multiplying // 8 * 8,

@@ -28,10 +28,10 @@ _SLOTS = 3
 _COMPENSATED_COLUMNS = 32
 
 
-def routes(a: Form, tile: Tile, planes: int, device: Device) -> hopper.Routes:
-    """`planes` is the number of pieces that b comes in, or 0."""
+def routes(a: Form, tile: Tile, planes: int, room: int) -> hopper.Routes:
+    """`planes` is the number of pieces that b comes in, or 0. `room` is in shared memory."""
     size, piece_bytes = ITEMSIZE[a.dtype], 2 * tile.k * tile.n * parts_of(a.dtype) ** 2
-    room = hopper.shared_bytes_for(tile, device) - (0 if planes else _SLOTS * 3 * piece_bytes)
+    room -= 0 if planes else _SLOTS * 3 * piece_bytes
     stages = room // (size * tile.m * tile.k + (planes * piece_bytes or size * tile.k * tile.n))
     return hopper.Routes("boxes" if a.is_mappable else "elements", "registers", min(stages, MAX_STAGES), 0)
 
@@ -55,9 +55,9 @@ def launch(
 ) -> Launch:
     """`planes` are those of b and then of a, as far as they are split beforehand."""
     problem, tile = tiling.problem, tiling.tile
-    a, b, *_, out = tiling.stored
+    a, (b, *twins) = tiling.stored[0], tiling.lanes_of(1)
     parts, pieces = parts_of(problem.a.dtype), planes[0].pieces if planes else 3
-    blocks = [(b, tile.k, tile.n), (a, tile.m, tile.k)]
+    blocks = [(b, tile.k, tile.n // problem.epilogue.lanes), (a, tile.m, tile.k)]
     for index, (split, side) in enumerate(zip(planes, (tile.n * parts, tile.m), strict=False)):
         blocks[index] = split.packed, side, tile.k * parts
     (b_lines, b_run, b_bytes), (a_lines, a_run, a_bytes) = (_lines(problem.batch, *block) for block in blocks)
@@ -65,10 +65,10 @@ def launch(
     arguments = {
         "a": a.matrices(False, vectorised=False),
         "a_lines": a_lines,
-        "b": b.as_factor(False, tiling.signs, vectorised=False),
-        "b_lines": b_lines,
+        "b": tiling.right_factor(vectorised=False),
+        "b_lines": (b_lines, *(_lines(problem.batch, x, *blocks[0][1:])[0] for x in twins)),
         "scales": tuple(x.matrices(False, broadcasts=True, vectorised=False) for x in scales),
-        "out": out.matrices(False, vectorised=out.by_rows),
+        **tiling.ending(x.matrices(False, vectorised=x.by_rows) for x in tiling.outs),
         **tiling.arguments(device),
         "how": Splitting(
             pieces=pieces,
@@ -77,7 +77,7 @@ def launch(
             a_planes=len(planes) > 1,
             mirrored=mirrored,
             compensates=tile.n * parts <= _COMPENSATED_COLUMNS and not batch_invariant,
-            box_bytes=a_bytes * (len(planes) or 1) + b_bytes * (pieces if planes else 1),
+            box_bytes=a_bytes * (len(planes) or 1) + b_bytes * (pieces if planes else problem.epilogue.lanes),
             a_by_rows=a.by_rows or len(planes) > 1,
             b_by_rows=b.by_rows and not planes,
             a_run=a_run,

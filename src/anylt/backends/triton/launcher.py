@@ -8,13 +8,14 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from anylt.backends.base import Scalars
 from anylt.backends.triton.arguments import Address, Integer, Launch, Leaf, Scalar, TensorMap
 from anylt.backends.triton.compiler import Binary
 from anylt.errors import Unsupported
 from anylt.runtime.base import Gpu, Grid
 
-#: (addresses, with the workspace's last; alpha; beta; stream)
-KernelCall = Callable[[tuple[int, ...], Any, Any, int], None]
+#: (addresses, with the workspace's last; scalars; stream)
+KernelCall = Callable[[tuple[int, ...], Scalars, int], None]
 
 _SCALAR_FORMATS = {"float32": "f4x", "float64": "d", "int32": "i4x", "int64": "q"}
 _TENSOR_MAP_BYTES = 128
@@ -110,7 +111,7 @@ def kernel_call(gpu: Gpu, launch: Launch, binary: Binary, overlaps_previous: boo
             scalars.append(leaf)
     template = bytes(layout.changing.size) + layout.fixed.pack(*integers)
 
-    def pack_changing(addresses: tuple[int, ...], *values: Any) -> bytes:
+    def pack_changing(addresses: tuple[int, ...], values: Scalars) -> bytes:
         return layout.changing.pack(
             *[encoded[addresses[at.source] + at.offset & -16] for encoded, at in maps],
             *[addresses[at.source] + at.offset for at in pointers],
@@ -124,12 +125,12 @@ def kernel_call(gpu: Gpu, launch: Launch, binary: Binary, overlaps_previous: boo
 
     changing, per_thread = functools.lru_cache(_CACHED_BLOCKS)(pack_changing), threading.local()
 
-    def call(addresses: tuple[int, ...], alpha: Any, beta: Any, stream: int) -> None:
+    def call(addresses: tuple[int, ...], values: Scalars, stream: int) -> None:
         try:
             block, run = per_thread.state
         except AttributeError:
             block, run = per_thread.state = make_block()
-        block.raw = changing(addresses, alpha, beta)
+        block.raw = changing(addresses, values)
         run(stream)
 
     return call

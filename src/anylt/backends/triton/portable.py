@@ -29,12 +29,12 @@ def uses_dot(dtype: str, sum_dtype: str, features: frozenset[str]) -> bool:
 def launch(tiling: Tiling, device: Device, features: frozenset[str], kernel: str) -> Launch:
     mapped, parts = kernel == "portable_tma", parts_of(tiling.problem.a.dtype)
     problem, tile, wide = tiling.problem, tiling.tile, tiling.wide
-    a, b, *_, out = tiling.stored
+    a, b = tiling.stored[:2]
     stage_bytes = (tile.m + tile.n * parts) * tile.k * a.operand.itemsize
     arguments: dict[str, Any] = {
         "a": a.boxes(problem.batch, tile.m, tile.k) if mapped else a.matrices(wide),
-        "b": b.boxes(problem.batch, tile.k, tile.n) if mapped else b.as_factor(wide, tiling.signs),
-        "out": out.matrices(wide),
+        "b": b.boxes(problem.batch, tile.k, tile.n) if mapped else tiling.right_factor(),
+        **tiling.ending(),
         **tiling.arguments(device),
         "EARLY_START": "dependent_launch" in features,
         "MAPPED": mapped,

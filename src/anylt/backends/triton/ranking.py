@@ -9,7 +9,7 @@ from typing import Any
 from anylt.backends.triton import estimate, estimate_small
 from anylt.backends.triton.designs import Design, Kind, designs_for
 from anylt.backends.triton.space import Point, Space
-from anylt.cost import Rates
+from anylt.cost import Rates, copy_seconds
 from anylt.schedule import Schedule
 
 
@@ -21,7 +21,12 @@ def _paces(kind: Kind) -> tuple[Rates, list[tuple[Design, estimate.Pace]]]:
 
 def ranked(space: Space) -> Iterator[tuple[float, Point]]:
     """With their seconds. Schedules are weighed only once a lower bound on them is the least figure left."""
-    rates, paces = _paces(space.kind)
+    if not space.designs:
+        nbytes = sum(map(space.problem.bytes_of, range(len(space.problem.operands))))
+        yield from (
+            (copy_seconds(nbytes // 2, 1, space.device), point) for point in space.elementwise_points()
+        )
+    rates, paces = _paces(space.kind) if space.designs else (Rates.of(space.device), [])
     sizes, arrivals = estimate.Sizes.of(space.problem), itertools.count()
     heap: list[tuple[Any, ...]] = [
         (estimate.floor(pace, sizes), next(arrivals), x, pace) for x, pace in paces

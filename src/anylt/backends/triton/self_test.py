@@ -43,7 +43,9 @@ def require(point: Point, device: Device) -> None:
         return
     problem = point.tiling.problem
     for kernel in [point.kernel] + ["pack"] * bool(point.packings):
-        if failure := failure_of(Family(kernel, problem.a.dtype, problem.sum_dtype), device):
+        if failure := failure_of(
+            Family(kernel, problem.a.dtype if problem.k else problem.sum_dtype, problem.sum_dtype), device
+        ):
             raise Unsupported(f"the self-test of {kernel} for {problem.a.dtype} on {device.arch} {failure}")
 
 

@@ -7,7 +7,14 @@ from typing import NamedTuple
 
 from anylt.backends.triton.arguments import Address, Batch, Integer, Launch, generated
 from anylt.backends.triton.portable import uses_dot
-from anylt.backends.triton.tiling import Tile, Tiling, ceil_div, needs_wide_indices, scalar_arguments
+from anylt.backends.triton.tiling import (
+    Tile,
+    Tiling,
+    ceil_div,
+    graph_of,
+    needs_wide_indices,
+    scalars_argument,
+)
 from anylt.dtypes import COMPLEXES, ITEMSIZE, parts_of, real_of
 from anylt.problem import Operand, Problem
 
@@ -106,7 +113,7 @@ def launch(tiling: Tiling, share: Share, wave_size: int, early_start: bool) -> L
         "operands": tuple(
             _batch(x, stored.source) for x, stored in zip(problem.operands, tiling.stored, strict=True)
         ),
-        **scalar_arguments(problem),
+        "scalars": scalars_argument(problem),
         "matrices": Integer(problem.batch_size, wide),
         "inner_length": Integer(problem.batch[1], wide) if len(problem.batch) > 1 else None,
         "blocks": Integer(count, wide),
@@ -120,7 +127,7 @@ def launch(tiling: Tiling, share: Share, wave_size: int, early_start: bool) -> L
             operands=tuple(
                 (x.dtype, x.row, x.column, x.line_alignment(0), x.conjugated) for x in problem.operands
             ),
-            epilogue=problem.epilogue,
+            graph=graph_of(problem.epilogue),
             sum_dtype=problem.sum_dtype,
             epilogue_dtype=problem.epilogue_dtype,
         ),

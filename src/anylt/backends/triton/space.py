@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from anylt.backends.base import Algorithm, Knob, Rejection
-from anylt.backends.triton import hopper, hopper_split, portable, small
+from anylt.backends.triton import elementwise, hopper, hopper_split, portable, small
 from anylt.backends.triton.arguments import WORKSPACE, Launch
 from anylt.backends.triton.designs import Design, Kind, designs_for
 from anylt.backends.triton.packing import Packing
@@ -21,7 +21,7 @@ from anylt.schedule import Schedule, schedules
 
 
 class Point(NamedTuple):
-    #: A `Design.kernel`, or "small".
+    #: A `Design.kernel`, "small" or "elementwise".
     kernel: str
     tiling: Tiling
     packings: tuple[Packing, ...]
@@ -30,7 +30,7 @@ class Point(NamedTuple):
     routes: hopper.Routes | None = None
     share: small.Share | None = None
     planes: tuple[Planes, ...] = ()
-    batch_invariant: bool = False
+    constraints: Constraints = UNCONSTRAINED
 
     @property
     def fresh_planes(self) -> list[Planes]:
@@ -45,8 +45,9 @@ class Point(NamedTuple):
         """No knob depends on the number of rows, so a tuned algorithm can serve other token counts."""
         tiling, schedule = self.tiling, self.tiling.schedule
         knobs: dict[str, Knob] = {"tile": str(tiling.tile), "transposed": self.transposed}
-        if not self.share:
-            knobs["packed"] = "".join(sorted("ab"[p.original.source] for p in self.packings)) or "none"
+        if self.kernel not in ("small", "elementwise"):
+            packed = {"ab"[bool(packing.original.source)] for packing in self.packings}
+            knobs["packed"] = "".join(sorted(packed)) or "none"
             knobs["schedule"] = schedule.kind
         if self.routes:
             knobs |= {"load": self.routes.a, "store": self.routes.out, "stages": self.routes.stages}
@@ -59,23 +60,29 @@ class Point(NamedTuple):
         return Algorithm("triton", self.kernel, (*knobs.items(), *(x for x in rare.items() if x[1])))
 
     def launches(self, device: Device, features: frozenset[str]) -> list[Launch]:
-        early_start = "dependent_launch" in features
-        if self.share:
-            return [small.launch(self.tiling, self.share, lanes_in(features), early_start)]
-        before = [packing.launch(early_start) for packing in self.packings]
-        if self.tiling.atomic:
-            before.append(self.tiling.clearing(early_start))
-        before += (planes.launch(self.tiling.signs) for planes in self.fresh_planes)
-        if not self.routes:
-            return [*before, portable.launch(self.tiling, device, features, self.kernel)]
-        if self.kernel == "hopper":
-            return [*before, hopper.launch(self.tiling, self.routes, device)]
+        tiling, early_start = self.tiling, "dependent_launch" in features
         return [
-            *before,
-            hopper_split.launch(
-                self.tiling, self.routes, self.planes, self.transposed, self.batch_invariant, device
+            *(packing.launch(early_start) for packing in self.packings),
+            *([tiling.clearing(early_start)] if tiling.atomic else ()),
+            *(planes.launch(tiling.signs) for planes in self.fresh_planes),
+            self._product(device, features, early_start),
+            *(
+                x.launch(self.constraints.compute_units or MOST_BLOCKS, early_start)
+                for x in tiling.reductions
             ),
         ]
+
+    def _product(self, device: Device, features: frozenset[str], early_start: bool) -> Launch:
+        if self.share:
+            return small.launch(self.tiling, self.share, lanes_in(features), early_start)
+        if self.kernel == "elementwise":
+            return elementwise.launch(self.tiling, early_start)
+        if not self.routes:
+            return portable.launch(self.tiling, device, features, self.kernel)
+        if self.kernel == "hopper":
+            return hopper.launch(self.tiling, self.routes, device)
+        invariant = self.constraints.batch_invariant
+        return hopper_split.launch(self.tiling, self.routes, self.planes, self.transposed, invariant, device)
 
 
 class Space:
@@ -101,10 +108,10 @@ class Space:
     def schedules(self, design: Design) -> Iterator[tuple[Schedule, bool]]:
         """Each with whether its fix-up is atomic. The first has whole tiles only."""
         problem, tile = self.problem, design.tile
-        m, n = (problem.n, problem.m) if design.transposed else (problem.m, problem.n)
+        m, n = problem.spans[::-1] if design.transposed else problem.spans
         tiles = problem.batch_size * ceil_div(m, tile.m) * ceil_div(n, tile.n)
         capacity = min(self.device.compute_units * design.blocks_per_unit, self._most_blocks)
-        for schedule in schedules(tiles, ceil_div(problem.k, tile.k) or 1, capacity):
+        for schedule in schedules(tiles, ceil_div(problem.k, tile.k), capacity):
             yield schedule, False
             if self.constraints.batch_invariant:
                 return
@@ -120,7 +127,7 @@ class Space:
     def points_of(self, design: Design, schedule: Schedule, atomic: bool) -> Iterator[Point]:
         stored, packed_bytes = self._stored.copy(), 0
         packings: tuple[Packing, ...] = ()
-        for index in itertools.compress(range(2), design.pack):
+        for index in itertools.compress(range(self.problem.factors), (*design.pack, design.pack[1])):
             packing = Packing.of(stored[index], self.problem.batch, packed_bytes, self._most_blocks)
             stored[index] = packing.packed
             packings += (packing,)
@@ -137,24 +144,51 @@ class Space:
                 packed_bytes += planes[-1].nbytes
             if needs_wide_indices(planes[-1].packed.rows):
                 return
+        piece = (
+            (16 * design.tile.warps, design.routes.run)
+            if design.kernel == "hopper" and design.routes
+            else None
+        )
         for chiplets in dict.fromkeys((self.device.chiplets, 1)):
-            tiling = Tiling(*oriented, design.tile, schedule, packed_bytes, chiplets, atomic)
+            tiling = Tiling(*oriented, design.tile, schedule, packed_bytes, chiplets, atomic, piece)
             if design.kernel in ("portable", "portable_split") or not tiling.wide:
-                yield Point(
-                    design.kernel,
-                    tiling,
-                    packings,
-                    design.transposed,
-                    design.routes,
-                    None,
-                    planes,
-                    self.constraints.batch_invariant,
-                )
+                routing = design.transposed, design.routes
+                yield Point(design.kernel, tiling, packings, *routing, None, planes, self.constraints)
+
+    def refusal(self) -> str:
+        """Why none of our kernels takes the problem; empty if that is for each to say."""
+        problem = self.problem
+        complexes = {x.dtype in COMPLEXES for x in problem.operands[0 if problem.k else problem.factors :]}
+        if len(complexes) > 1 or (True in complexes and problem.epilogue.lanes > 1):
+            return "its arrays must be all real, or all complex with no halves taken"
+        if problem.epilogue.reductions and self.constraints.batch_invariant:
+            return "the order of a reduction depends on the tile, which batch_invariant=True forbids"
+        return ""
+
+    @property
+    def designs(self) -> tuple[Design, ...]:
+        return designs_for(self.kind)[0] if self.problem.k and not self.refusal() else ()
+
+    def elementwise_points(self) -> Iterator[Point]:
+        if self.problem.k or self.refusal():
+            return
+        # Along the lines of the last array that is not broadcast.
+        along = (
+            x for x in reversed(self._stored[self.problem.factors :]) if x.operand.row and x.operand.column
+        )
+        transposed = not next(along, self._stored[-1]).by_rows
+        problem, stored = self._oriented(transposed, self._stored)
+        tile = elementwise.tile_for(problem)
+        tiles = problem.batch_size * ceil_div(problem.m, tile.m) * ceil_div(problem.n, tile.n)
+        tiling = Tiling(problem, stored, tile, Schedule.of(tiles, 1, self._most_blocks), 0, piece=tile[:2])
+        yield Point("elementwise", tiling, (), transposed, constraints=self.constraints)
 
     def _why_not_small(self) -> str:
         problem = self.problem
         if self.constraints.batch_invariant:
             return "batch_invariant=True needs a kernel that takes any number of rows"
+        if problem.factors + len(problem.epilogue.results) > 3 or problem.epilogue.reductions:
+            return "takes one product, and stores one result"
         if problem.epilogue_dtype in COMPLEXES and len({x.dtype for x in problem.operands}) > 1:
             return "with complex numbers, every array must have the same dtype"
         return ""
@@ -173,12 +207,16 @@ class Space:
                     yield Point("small", tiling, (), transposed, share=share)
 
     def points(self) -> Iterator[Point]:
-        for design in designs_for(self.kind)[0]:
+        for design in self.designs:
             for schedule, atomic in self.schedules(design):
                 yield from self.points_of(design, schedule, atomic)
         yield from self.small_points()
+        yield from self.elementwise_points()
 
     def rejections(self) -> Iterator[Rejection]:
+        if reason := self.refusal() or ("" if self.problem.k else "there is nothing to multiply"):
+            yield Rejection("triton's products", reason)
+            return
         yield from designs_for(self.kind)[1]
         if not any(self.small_points()):
             sizes = f"{small.MIN_MATRICES} or more matrices, or rows, with no other side over {small.LARGEST_SIDE}"

@@ -1,20 +1,25 @@
 """One point of the design space, and the arguments that every product kernel takes for it."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from anylt.backends.triton.arguments import (
     WORKSPACE,
     Address,
+    Ending,
     FixUp,
     Integer,
     Launch,
+    Matrices,
     Scalar,
     Tiles,
     generated,
 )
+from anylt.backends.triton.reducing import Reducing
 from anylt.backends.triton.stored import Stored
 from anylt.device import Device
 from anylt.dtypes import COMPLEXES, ITEMSIZE, parts_of, real_of
+from anylt.epilogue import Epilogue
 from anylt.problem import Problem
 from anylt.schedule import Schedule
 
@@ -42,15 +47,19 @@ def tiles_argument(down: int, across: int, group: int, batch: tuple[int, ...], w
     return Tiles(*counts, Integer(batch[-1], wide) if batch else None)  # type: ignore[call-arg]
 
 
-def scalar_arguments(problem: Problem) -> dict[str, Any]:
-    def scalar(which: int) -> Any:
-        real = Scalar(which, real_of(problem.epilogue_dtype))
-        return (real, real._replace(imaginary=True)) if problem.epilogue_dtype in COMPLEXES else real
+def scalars_argument(problem: Problem) -> tuple[Any, ...]:
+    reals = (Scalar(which, real_of(problem.epilogue_dtype)) for which in range(problem.epilogue.scalars))
+    return tuple((x, x._replace(imaginary=True)) if problem.epilogue_dtype in COMPLEXES else x for x in reals)
 
-    return {"alpha": scalar(0), "beta": scalar(1) if "c" in problem.epilogue.inputs else None}
+
+def graph_of(epilogue: Epilogue) -> tuple[Any, ...]:
+    """All of it that a kernel is compiled for."""
+    return epilogue.nodes, tuple(result.node for result in epilogue.results)
 
 
 class Tile(NamedTuple):
+    """With two lanes, it spans both."""
+
     m: int
     n: int
     k: int
@@ -85,13 +94,15 @@ class Tiling(NamedTuple):
     #: See `Tiles` and `FixUp`.
     chiplets: int = 1
     atomic: bool = False
+    #: The rows and columns of a result that the kernel finishes at a time, if not those of a whole tile.
+    piece: tuple[int, int] | None = None
 
     @property
     def wide(self) -> bool:
         problem, schedule = self.problem, self.schedule
         tiles = schedule.whole_tiles + schedule.shared_tiles + schedule.workers
-        longest = max(problem.n, problem.k) * parts_of(problem.a.dtype)
-        return needs_wide_indices(problem.m, longest, tiles, schedule.shared * schedule.sharers)
+        longest = max(*problem.spans, problem.k) * parts_of(problem.epilogue_dtype)
+        return needs_wide_indices(longest, tiles, schedule.shared * schedule.sharers)
 
     @property
     def signs(self) -> int:
@@ -104,15 +115,75 @@ class Tiling(NamedTuple):
         return self.workspace_start + workspace_aligned(8 * self.schedule.joins)
 
     @property
-    def workspace_bytes(self) -> int:
+    def _slots_bytes(self) -> int:
         slot_bytes = self.tile.m * self.tile.n * ITEMSIZE[self.problem.sum_dtype]
-        return self._slots_start + (self.schedule.joins if self.atomic else self.schedule.slots) * slot_bytes
+        return (self.schedule.joins if self.atomic else self.schedule.slots) * slot_bytes
+
+    @property
+    def reductions(self) -> list[Reducing]:
+        """Their partial results follow the slots."""
+        problem, found, offset = self.problem, [], self._slots_start + self._slots_bytes
+        results, piece = (
+            problem.epilogue.results,
+            self.piece or (self.tile.m, self.tile.n // problem.epilogue.lanes),
+        )
+        for result, out in zip(results, self.stored[-len(results) :], strict=True):
+            if result.reduction:
+                found.append(Reducing.of(out, result.reduction, problem.batch, piece, offset))
+                offset += workspace_aligned(found[-1].nbytes)
+        return found
+
+    @property
+    def workspace_bytes(self) -> int:
+        if self.problem.epilogue.results[0].reduction:
+            last = self.reductions[-1]
+            return last.offset + last.nbytes
+        return self._slots_start + self._slots_bytes
+
+    @property
+    def outs(self) -> tuple[Stored, ...]:
+        """Of the results that are not reduced."""
+        epilogue = self.problem.epilogue
+        return self.stored[len(self.stored) - len(epilogue.results) + epilogue.reductions :]
+
+    @property
+    def inputs(self) -> tuple[Stored, ...]:
+        return self.stored[self.problem.factors : -len(self.problem.epilogue.results)]
+
+    def lanes_of(self, side: int) -> tuple[Stored, ...]:
+        """a (0) or b (1), and its twin if it has one."""
+        return self.stored[side], *self.stored[
+            2 : self.problem.factors if self.problem.twin_of == side else 2
+        ]
+
+    def right_factor(self, *, vectorised: bool = True) -> Matrices:
+        b, *twins = (x.as_factor(self.wide, self.signs, vectorised=vectorised) for x in self.lanes_of(1))
+        return b._replace(twin=twins[0].pointer, turn=self.tile.n // 2) if twins else b
+
+    def ending(self, outs: Iterable[Matrices] | None = None) -> dict[str, Any]:
+        """`outs` are those that the kernel stores from its registers; by default all."""
+        problem, epilogue, wide = self.problem, self.problem.epilogue, self.wide
+        inputs = tuple(x.matrices(wide, broadcasts=True) for x in self.inputs)
+        partials = tuple(x.partials(wide) for x in self.reductions)
+        outs = (x.matrices(wide) for x in self.outs) if outs is None else outs
+        sizes = {"lanes": epilogue.lanes, "inputs": len(inputs)}
+        return {
+            "ending": Ending(scalars_argument(problem), inputs, partials, tuple(outs)),
+            "EPILOGUE": generated(
+                "epilogue", graph=graph_of(epilogue), **sizes, dtype=problem.epilogue_dtype
+            ),
+        }
+
+    def terms(self) -> list[str]:
+        """For a kernel's name, which takes none of the user's text."""
+        epilogue = self.problem.epilogue
+        return [*(name for name in epilogue.inputs if name.isidentifier()), *filter(None, [epilogue.label])]
 
     def clearing(self, early_start: bool) -> Launch:
         """The launch that must come before an atomic fix-up."""
         arguments = {
             "words": Address(WORKSPACE, "int32", self._slots_start),
-            "count": Integer((self.workspace_bytes - self._slots_start) // 4, multiple=4),
+            "count": Integer(self._slots_bytes // 4, multiple=4),
             "EARLY_START": early_start,
         }
         return Launch("clear", "anylt_clear", arguments, self.schedule.workers, {"num_warps": 4})
@@ -120,25 +191,21 @@ class Tiling(NamedTuple):
     def name(self, family: str) -> str:
         problem = self.problem
         layout = "".join("N" if stored.by_rows else "T" for stored in self.stored[:2])
-        terms = filter(None, (*problem.epilogue.inputs, problem.epilogue.activation))
-        return "_".join(("anylt", family, problem.a.dtype, layout, str(self.tile), *terms))
+        return "_".join(("anylt", family, problem.a.dtype, layout, str(self.tile), *self.terms()))
 
     def arguments(self, device: Device) -> dict[str, Any]:
         problem, tile, wide, parts = self.problem, self.tile, self.wide, parts_of(self.problem.a.dtype)
-        down, across = ceil_div(problem.m, tile.m), ceil_div(problem.n, tile.n)
+        m, n = problem.spans
+        down, across = ceil_div(m, tile.m), ceil_div(n, tile.n)
         # All of a, if L2 keeps it and not b; else the group that makes the tiles in flight a square.
         lines_kept = device.l2_bytes // 4 // max(problem.k * problem.a.itemsize, 1)
         group = (
-            down
-            if problem.m <= lines_kept < problem.n
-            else max(1, round((self.schedule.workers * tile.n / tile.m) ** 0.5))
+            down if m <= lines_kept < n else max(1, round((self.schedule.workers * tile.n / tile.m) ** 0.5))
         )
         schedule = self.schedule
         split_tiles = schedule.shared_tiles if schedule.split and not schedule.whole_tiles else 1
         order = tiles_argument(down, across, group, problem.batch, wide)
         return {
-            "inputs": tuple(stored.matrices(wide, broadcasts=True) for stored in self.stored[2:-1]),
-            **scalar_arguments(problem),
             "tiles": order._replace(
                 panel=tile.panel, chiplets=self.chiplets, split=Integer(split_tiles, wide)
             ),
@@ -153,5 +220,4 @@ class Tiling(NamedTuple):
             "BLOCK_M": tile.m,
             "BLOCK_N": tile.n * parts,
             "BLOCK_K": tile.k * parts,
-            "EPILOGUE": generated("epilogue", **problem.epilogue._asdict(), dtype=problem.epilogue_dtype),
         }

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from anylt import dtypes
+from anylt.arrays.numpy_arrays import LIBRARY as _NUMPY
 from anylt.backends.triton import backend, space
 from anylt.backends.triton.self_test import Family
+from anylt.binding import bind
 from anylt.device import Device, Location
-from anylt.epilogue import Epilogue
 from anylt.probe import capabilities
 from anylt.probe.live import device_at
-from anylt.request import Constraints, Request
+from anylt.request import Constraints, Request, operand_names
 from anylt.runtime.base import Gpu, gpu_at
 from anylt.spec import Spec
 
@@ -76,8 +77,11 @@ class _Trial:
         dtype = self.family.dtype
         result = dtype if dtype in dtypes.FLOATS else self.family.sum_dtype
         a, b = Spec((*batch, m, k), dtype), Spec((*batch, k, n) if batch else (n, k), dtype)
-        specs = a, b, Spec((n,), result), Spec((*batch, m, n), result)
-        return Request(specs, Epilogue(("bias",)), not batch, True, dtype, Constraints(precision=precision))
+        specs = dict(zip(operand_names(not batch), (a, b), strict=True), bias=Spec((n,), result))
+        constraints = Constraints(precision=precision)
+        return bind(
+            specs, linear=not batch, out_dtype=result, promote=_NUMPY.promote, constraints=constraints
+        ).request
 
     def _points(self, request: Request) -> list[space.Point]:
         return list(space.Space(request.problem, self.device, self.features, request.constraints).points())
@@ -93,7 +97,7 @@ class _Trial:
         assert packing.original.source == 0 == packing.packed.offset
         (call,) = backend.load_kernels(point.launches(self.device, self.features)[:1], self.device)
         workspace = _Guarded(self.gpu, packing.nbytes)
-        call((self.gpu.upload(values.tobytes()), workspace.address), 1, 1, 0)
+        call((self.gpu.upload(values.tobytes()), workspace.address), (), 0)
         padded = np.pad(values, ((0, 0), (0, packing.packed.columns - values.shape[1])))
         return _mistakes(workspace.read(), padded, packing.packed.operand.row)
 
@@ -104,6 +108,10 @@ class _Trial:
         points = list({point.tiling.schedule.shared > 0: point for point in own}.values())
         assert len(points) == 2, "the trial's problem must have both kinds of schedule"
         return self._mistakes_of(points, request)
+
+    def elementwise(self) -> str:
+        request = self._request(_M, _N, 0)
+        return self._mistakes_of(self._points(request), request)
 
     def hopper(self) -> str:
         """Also with a and out as lines, whose PTX relies on how the compiler names parameters and lays out memory."""
@@ -161,7 +169,7 @@ class _Trial:
                 )
                 addresses = (*(self.gpu.upload(x.tobytes()) for x in inputs), out.address, workspace.address)
                 for call in calls:
-                    call(addresses, 2, 1, 0)
+                    call(addresses, (2, 1), 0)
                 expected = exact.astype(dtypes.to_numpy(request.out.dtype)).reshape(-1, n)
                 if mistakes := _mistakes(None if workspace.read() is None else out.read(), expected, n):
                     return f"{mistakes}, with {point.algorithm()}"
@@ -170,7 +178,12 @@ class _Trial:
 
 def failure_of(family: Family, gpu: Gpu, device: Device) -> str:
     trial = _Trial(family, gpu, device)
-    special = {"pack": trial.pack, "small": trial.small, "hopper": trial.hopper}
+    special = {
+        "pack": trial.pack,
+        "small": trial.small,
+        "hopper": trial.hopper,
+        "elementwise": trial.elementwise,
+    }
     return (trial.split if family.kernel.endswith("_split") else special.get(family.kernel, trial.product))()
 
 

@@ -89,7 +89,13 @@ def as_factor(lines: tensor, signs: tensor, BY_ROWS: constexpr) -> tensor:
 @triton.jit
 def load(x: Matrices, outer: tensor, inner: tensor, rows: tensor, columns: tensor) -> tensor:
     """With zeros outside the matrix."""
-    values = tl.load(pointers(x, outer, inner, rows, columns), (rows < x.rows) & (columns < x.columns), 0)
+    if x.twin is not False:
+        start = tl.where(columns & x.turn == 0, x.pointer, x.twin) + (outer * x.outer + inner * x.inner)
+        columns = columns // (2 * x.turn) * x.turn + columns % x.turn
+        places = start + rows * x.row + columns * x.column
+    else:
+        places = pointers(x, outer, inner, rows, columns)
+    values = tl.load(places, (rows < x.rows) & (columns < x.columns), 0)
     return values if x.signs is False else _signed(values, x.signs, rows & 1, columns & 1)
 
 
@@ -99,28 +105,6 @@ def box_at(x: Boxes, outer: tensor, inner: tensor, row: tensor, column: tensor, 
     if x.outer is not False:
         place = (outer * x.outer, inner * x.inner, place[0], place[1])  # type: ignore[assignment]
     return place
-
-
-@triton.constexpr_function
-def _is_zero(stride_type: object) -> bool:
-    return getattr(stride_type, "value", None) == 0
-
-
-@triton.jit
-def _load_input(x: Matrices, outer: tensor, inner: tensor, rows: tensor, columns: tensor) -> tensor:
-    if _is_zero(x.type.types[3]):  # type: ignore[attr-defined]
-        return tl.load(pointers(x, outer, inner, 0, columns), columns < x.columns)
-    elif _is_zero(x.type.types[4]) and not x.paired:  # type: ignore[attr-defined]
-        return tl.load(pointers(x, outer, inner, rows, 0), rows < x.rows)
-    else:
-        return tl.load(pointers(x, outer, inner, rows, columns), (rows < x.rows) & (columns < x.columns))
-
-
-@triton.jit
-def load_inputs(
-    inputs: "tuple[Matrices, ...]", outer: tensor, inner: tensor, rows: tensor, columns: tensor
-) -> tuple[tensor, ...]:
-    return [_load_input(x, outer, inner, rows, columns) for x in inputs]  # type: ignore[return-value]
 
 
 @triton.jit
@@ -146,19 +130,19 @@ def drain_stores() -> None:
 
 @triton.jit
 def _meeting_place(
-    sums: tensor, rows: tensor, columns: tensor, tile: tensor, schedule: Schedule, fix_up: FixUp
+    size: constexpr, rows: tensor, columns: tensor, tile: tensor, schedule: Schedule, fix_up: FixUp
 ) -> tuple[tensor, ...]:
-    """A shared tile's first and last contributor, its counter, and its cells in worker 0's slot."""
+    """A shared tile's first and last contributor, its counter, and its first band's cells in worker 0's slot."""
     first, last = _contributors(tile - schedule.whole_tiles, schedule)
     join = _join_of(tile - schedule.whole_tiles, first)
     # In 8x8 blocks, which is how a warp holds them.
-    cells = fix_up.slots + join * sums.numel + (rows // 8 * (8 * sums.shape[1]) + rows % 8 * 8)
+    cells = fix_up.slots + join * size + (rows // 8 * (8 * columns.shape[1]) + rows % 8 * 8)
     return first, last, fix_up.counters + join, cells + (columns // 8 * 64 + columns % 8)
 
 
 @triton.jit
 def hand_in(
-    sums: tensor,
+    bands: "tuple[tensor, ...]",
     rows: tensor,
     columns: tensor,
     tile: tensor,
@@ -167,11 +151,13 @@ def hand_in(
     fix_up: FixUp,
 ) -> tensor:
     """Leave a part of a tile. Returns whether it was the last, whose worker then takes the `total`; nobody waits."""
-    first, last, counter, cells = _meeting_place(sums, rows, columns, tile, schedule, fix_up)
-    if fix_up.atomic:
-        tl.atomic_add(cells, sums, sem="relaxed")
-    else:
-        tl.store(cells + worker * sums.numel, sums)
+    size: constexpr = len(bands) * bands[0].numel
+    first, last, counter, cells = _meeting_place(size, rows, columns, tile, schedule, fix_up)
+    for band in tl.static_range(len(bands)):
+        if fix_up.atomic:
+            tl.atomic_add(cells + band * bands[0].numel, bands[band], sem="relaxed")
+        else:
+            tl.store(cells + worker * size + band * bands[0].numel, bands[band])
     if fix_up.drains:
         drain_stores()
     tl.debug_barrier()
@@ -179,14 +165,10 @@ def hand_in(
 
 
 @triton.jit
-def total(
-    sums: tensor, rows: tensor, columns: tensor, tile: tensor, schedule: Schedule, fix_up: FixUp
+def _band_total(
+    sums: tensor, cells: tensor, size: constexpr, first: tensor, last: tensor, fix_up: FixUp
 ) -> tensor:
-    """The parts of a tile, added in a fixed order. `sums` gives only the shape and the layout."""
-    size: constexpr = sums.numel
     at_once: constexpr = fix_up.at_once
-    first, last, counter, cells = _meeting_place(sums, rows, columns, tile, schedule, fix_up)
-    tl.store(counter, 0)
     if fix_up.atomic:
         sums = tl.load(cells, cache_modifier=".cg")
     else:
@@ -198,3 +180,22 @@ def total(
             for ahead in tl.static_range(1, at_once):
                 sums += tl.load(cells + (slot + ahead) * size, slot + ahead <= last, 0, cache_modifier=".cg")
     return sums
+
+
+@triton.jit
+def total(
+    bands: "tuple[tensor, ...]",
+    rows: tensor,
+    columns: tensor,
+    tile: tensor,
+    schedule: Schedule,
+    fix_up: FixUp,
+) -> "tuple[tensor, ...]":
+    """The parts of a tile, added in a fixed order. `bands` give only the shape and the layout."""
+    size: constexpr = len(bands) * bands[0].numel
+    first, last, counter, cells = _meeting_place(size, rows, columns, tile, schedule, fix_up)
+    tl.store(counter, 0)
+    totals = ()
+    for band in tl.static_range(len(bands)):
+        totals += (_band_total(bands[band], cells + band * bands[0].numel, size, first, last, fix_up),)  # type: ignore[assignment]
+    return totals

@@ -13,6 +13,9 @@ from triton.experimental.gluon.language.nvidia.hopper import async_copy, tma
 tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
 tma_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
 copy_elements = getattr(async_copy, "async_load", None) or async_copy.async_copy_global_to_shared
+reinterpret = (
+    getattr(gl.shared_memory_descriptor, "reinterpret", None) or gl.shared_memory_descriptor._reinterpret
+)
 barrier = getattr(gl, "barrier", None) or gl.thread_barrier
 
 

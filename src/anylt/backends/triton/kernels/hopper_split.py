@@ -10,8 +10,9 @@ from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 from triton.language import constexpr, tensor
 
-from anylt.backends.triton.arguments import FixUp, Matrices, Splitting, Tiles
+from anylt.backends.triton.arguments import Ending, FixUp, Matrices, Splitting, Tiles
 from anylt.backends.triton.kernels import common, own_memory, pieces, rings, split_feed
+from anylt.backends.triton.kernels.ending import halves, load_inputs, store_results
 from anylt.schedule import Schedule
 
 
@@ -71,14 +72,28 @@ def _multiply_chunk(
 
 
 @gluon.jit
+def _finish(
+    lanes: "tuple[tensor, ...]",
+    ending: Ending,
+    EPILOGUE: constexpr,
+    corner: "tuple[tensor, ...]",
+    how: Splitting,
+) -> None:
+    layout: constexpr = rings.sums_layout(lanes[0].shape[1], gl.num_warps())
+    rows = _row_of(gl.arange(0, lanes[0].shape[0], gl.SliceLayout(1, layout))[:, None], how)
+    at = corner + (rows, gl.arange(0, lanes[0].shape[1], gl.SliceLayout(0, layout))[None, :])  # noqa: RUF005
+    sums = [gl.convert_layout(x, layout, assert_trivial=True) for x in lanes]
+    results = EPILOGUE(sums, ending.scalars, load_inputs(ending.inputs, at))
+    store_results(ending, [gl.convert_layout(x, layout, assert_trivial=True) for x in results], at)
+
+
+@gluon.jit
 def _compute(
     a: Matrices,
     b: Matrices,
     scales: "tuple[Matrices, ...]",
-    out: Matrices,
-    inputs: "tuple[Matrices, ...]",
-    alpha: tensor,
-    beta: tensor,
+    ending: Ending,
+    EPILOGUE: constexpr,
     tiles: Tiles,
     schedule: Schedule,
     fix_up: FixUp,
@@ -87,7 +102,6 @@ def _compute(
     BLOCK_M: constexpr,
     BLOCK_N: constexpr,
     BLOCK_K: constexpr,
-    EPILOGUE: constexpr,
 ) -> None:
     layout: constexpr = rings.sums_layout(BLOCK_N, gl.num_warps())
     held_rows = gl.arange(0, BLOCK_M, gl.SliceLayout(1, layout))[:, None]
@@ -122,7 +136,7 @@ def _compute(
         if how.pieces == 3:
             sums *= pieces.DROP
         else:
-            inverses = common.load_inputs(scales, outer, inner, top + rows, left + columns)
+            inverses = load_inputs(scales, (outer, inner, top, left, rows, columns))
             if how.a_planes:
                 sums *= inverses[1] * (1 / pieces.DROP)
             sums *= inverses[0]
@@ -131,13 +145,14 @@ def _compute(
             sums = pieces.mended(sums, a, b, at, first * BLOCK_K, last * BLOCK_K)
 
         if not complete:
-            complete = common.hand_in(sums, held_rows, columns, tile, worker, schedule, fix_up)
+            complete = common.hand_in((sums,), held_rows, columns, tile, worker, schedule, fix_up)
             if complete:
-                sums = common.total(sums, held_rows, columns, tile, schedule, fix_up)
+                sums = common.total((sums,), held_rows, columns, tile, schedule, fix_up)[0]
         if complete:
-            values = common.load_inputs(inputs, outer, inner, top + rows, left + columns)
-            result = gl.convert_layout(EPILOGUE(sums, alpha, beta, values), layout, assert_trivial=True)
-            common.store(out, outer, inner, top + rows, left + columns, result)
+            if b.twin is False:
+                _finish((sums,), ending, EPILOGUE, (outer, inner, top, left), how)
+            else:
+                _finish(halves(sums), ending, EPILOGUE, (outer, inner, top, left // 2), how)
 
 
 @gluon.jit
@@ -155,19 +170,16 @@ def kernel(
     a: Matrices,
     a_lines: tensor,
     b: Matrices,
-    b_lines: tensor,
+    b_lines: "tuple[tensor, ...]",
     scales: "tuple[Matrices, ...]",
-    out: Matrices,
-    inputs: "tuple[Matrices, ...]",
-    alpha: tensor,
-    beta: tensor,
+    ending: Ending,
+    EPILOGUE: constexpr,
     tiles: Tiles,
     schedule: Schedule,
     fix_up: FixUp,
     BLOCK_M: constexpr,
     BLOCK_N: constexpr,
     BLOCK_K: constexpr,
-    EPILOGUE: constexpr,
     how: Splitting,
     STAGES: constexpr,
     SLOTS: constexpr,
@@ -188,20 +200,27 @@ def kernel(
         a_rings = [_ring(a_lines, how.a_run, STAGES, (BLOCK_M, depth), how.a_by_rows, how.parts)]
     # Each piece has a ring of its own, or the compiler would put barriers between their stores.
     if how.planes:
-        memory = (full, a_rings, [rings.for_boxes(b_lines, STAGES) for _ in (0, 1, 2)[: how.pieces]])
+        memory = (full, a_rings, [rings.for_boxes(b_lines[0], STAGES) for _ in (0, 1, 2)[: how.pieces]])
     else:
         lines: constexpr = BLOCK_K if how.b_by_rows else BLOCK_N
         piece_rings = [
             rings.for_lines(gl.bfloat16, SLOTS, lines, BLOCK_K * BLOCK_N // lines) for _ in (0, 1, 2)
         ]
-        b_ring = _ring(b_lines, how.b_run, STAGES, (depth, BLOCK_N // how.parts), how.b_by_rows, how.parts)
+        b_ring = _ring(
+            b_lines[0],
+            how.b_run,
+            STAGES * len(b_lines),
+            (depth, BLOCK_N // how.parts),
+            how.b_by_rows,
+            how.parts,
+        )
         memory = (full, a_rings, piece_rings, b_ring)  # type: ignore[assignment]
     hopper.fence_async_shared()
     # fmt: off
     gl.warp_specialize(
         [
-            (_compute, (a, b, scales, out, inputs, alpha, beta, tiles, schedule, fix_up, memory, how,
-                        BLOCK_M, BLOCK_N, BLOCK_K, EPILOGUE)),
+            (_compute, (a, b, scales, ending, EPILOGUE, tiles, schedule, fix_up, memory, how,
+                        BLOCK_M, BLOCK_N, BLOCK_K)),
             (split_feed.prepare, (b, tiles, schedule, memory, how)),
             (split_feed.load, (a_lines, b_lines, (a.rows, b.columns), tiles, schedule, memory, how,
                                BLOCK_M, BLOCK_N, BLOCK_K)),

@@ -49,8 +49,8 @@ def hand_over(
     columns: tensor,
     BY_ROWS: constexpr,
     INTERLEAVED: constexpr,
-) -> tensor:
-    """Leave a tile for `drain`. Returns the phase for the next time; the first is 1."""
+) -> None:
+    """Leave a tile for `drain`. The phase is 1 at first, and then changes each time."""
     bits = values.to(gl.int16, bitcast=True)
     own_memory.wait(TILE_TAKEN, phase)
     if BY_ROWS:
@@ -67,7 +67,6 @@ def hand_over(
             "st.shared.b16 [$1], $2;", "r,h", (addresses(own, (columns & -8) * pitch(values.shape[0])), bits)
         )
     _post(at[0], at[2], at[3])
-    return phase ^ 1
 
 
 @gluon.jit

@@ -4,8 +4,9 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from anylt.backends.triton.arguments import FixUp, Matrices, Tiles
+from anylt.backends.triton.arguments import Ending, FixUp, Tiles
 from anylt.backends.triton.kernels import common, pieces
+from anylt.backends.triton.kernels.ending import finish, halves
 from anylt.schedule import Schedule
 
 
@@ -46,17 +47,14 @@ def _split_product(x: tensor, y: tensor) -> tensor:
 def kernel(
     a: tensor,
     b: tensor,
-    out: Matrices,
-    inputs: "tuple[Matrices, ...]",
-    alpha: tensor,
-    beta: tensor,
+    ending: Ending,
+    EPILOGUE: constexpr,
     tiles: Tiles,
     schedule: Schedule,
     fix_up: FixUp,
     BLOCK_M: constexpr,
     BLOCK_N: constexpr,
     BLOCK_K: constexpr,
-    EPILOGUE: constexpr,
     EARLY_START: constexpr,
     MAPPED: constexpr,
     A_BY_ROWS: constexpr,
@@ -97,9 +95,12 @@ def kernel(
         if SHARES:
             # Not nested: Triton 3.6 fails on some layouts if one `if` gives both the sums and the flag.
             if not complete:
-                complete = common.hand_in(sums, rows, columns, tile, worker, schedule, fix_up)
+                complete = common.hand_in((sums,), rows, columns, tile, worker, schedule, fix_up)
             if complete & (last - first < schedule.depth):
-                sums = common.total(sums, rows, columns, tile, schedule, fix_up)
+                sums = common.total((sums,), rows, columns, tile, schedule, fix_up)[0]
         if complete or not SHARES:
-            values = common.load_inputs(inputs, outer, inner, top + rows, left + columns)
-            common.store(out, outer, inner, top + rows, left + columns, EPILOGUE(sums, alpha, beta, values))
+            if MAPPED or b.twin is False:
+                finish(ending, EPILOGUE, (sums,), (outer, inner, top, left, rows, columns))
+            else:
+                half = tl.arange(0, BLOCK_N // 2)[None, :]
+                finish(ending, EPILOGUE, halves(sums), (outer, inner, top, left // 2, rows, half))

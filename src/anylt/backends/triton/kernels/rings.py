@@ -5,6 +5,7 @@ from triton.experimental.gluon import language as gl
 from triton.language import constexpr, tensor
 
 from anylt.backends.triton.arguments import Boxes
+from anylt.backends.triton.kernels.compat import reinterpret
 
 
 @gluon.constexpr_function
@@ -26,6 +27,17 @@ def for_boxes(x: Boxes, COUNT: constexpr) -> tensor:
 def for_lines(DTYPE: constexpr, COUNT: constexpr, LINES: constexpr, LENGTH: constexpr) -> tensor:
     layout: constexpr = gl.NVMMASharedLayout.get_default_for([LINES, LENGTH], DTYPE)
     return gl.allocate_shared_memory(DTYPE, [COUNT, LINES, LENGTH], layout)
+
+
+@gluon.jit
+def side_by_side(ring: tensor, STAGES: constexpr, BY_ROWS: constexpr) -> tensor:
+    """A ring of b with a block for each lane, as one of wider blocks. One side of a block must be a single swizzle."""
+    if ring.shape[0] > STAGES:
+        lines: constexpr = ring.shape[len(ring.shape) - 2] * (1 if BY_ROWS else 2)
+        length: constexpr = ring.shape[len(ring.shape) - 1] * (2 if BY_ROWS else 1)
+        layout: constexpr = gl.NVMMASharedLayout(128, ring.dtype.primitive_bitwidth, 2)
+        ring = reinterpret(ring, ring.dtype, [STAGES, lines, length], layout)
+    return ring
 
 
 @gluon.jit

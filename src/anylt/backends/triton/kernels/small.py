@@ -11,8 +11,7 @@ from anylt.backends.triton.kernels.common import await_previous_kernel
 @triton.jit
 def kernel(
     operands: "tuple[Batch, ...]",
-    alpha: tensor,
-    beta: tensor,
+    scalars: "tuple[tensor, ...]",
     matrices: tensor,
     inner_length: tensor,
     blocks: tensor,
@@ -37,4 +36,4 @@ def kernel(
             starts = [
                 x.pointer + (outer * x.outer + (matrix - outer * inner_length) * x.inner) for x in operands
             ]
-        PRODUCT(starts, alpha, beta, place // ACROSS, place % ACROSS, live)
+        PRODUCT(starts, scalars, place // ACROSS, place % ACROSS, live)

@@ -5,10 +5,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from anylt.backends.triton.kernels.epilogue import scalars, trace
+from anylt.backends.triton.kernels.epilogue import trace
 from anylt.backends.triton.kernels.tracing import Complex, Symbol, Writer
 from anylt.dtypes import COMPLEXES, INTEGERS, ITEMSIZE, real_of
-from anylt.epilogue import Epilogue
 
 
 class _Operand(NamedTuple):
@@ -105,11 +104,11 @@ def render(
     sizes: Sequence[int],
     share: Sequence[int],
     operands: Sequence[Any],
-    epilogue: Sequence[Any],
+    graph: Sequence[Any],
     sum_dtype: str,
     epilogue_dtype: str,
 ) -> Any:
-    """A jitted `product(starts, alpha, beta, row, vector, live)`, for a share of (rows, vectors, their width)."""
+    """A jitted `product(starts, scalars, row, vector, live)`, for a share of (rows, vectors, their width)."""
     (m, n, k), width = sizes, share[2]
     writer = Writer(sum_dtype not in INTEGERS)
     code = _Share(writer, operands, sum_dtype)
@@ -130,7 +129,6 @@ def render(
         sums[row, vector, lane] = _multiply_add(x, from_b(depth, vector, lane), sums.get((row, vector, lane)))
 
     writer.floats = epilogue_dtype not in INTEGERS
-    factors = scalars(writer, code.parts == 2)
     stores = []
     for (row, has_row), (vector, has_vector) in itertools.product(rows, vectors):
         *inputs, out = [
@@ -140,11 +138,12 @@ def render(
         results = []
         for lane in range(width):
             total = sums[row, vector, lane]
-            total = total if code.parts == 2 else writer.emit(f"{total}.to(alpha.dtype)")
+            total = total if code.parts == 2 else writer.emit(f"{total}.to(tl.{epilogue_dtype})")
             values = [code.element(2 + i, *at, lane, epilogue_dtype) for i, at in enumerate(inputs)]
-            results.append(trace(writer, Epilogue(tuple(epilogue[0]), epilogue[1]), total, factors, values))
+            (result,) = trace(writer, graph, [total], values)
+            results.append(result if code.parts == 2 else writer.emit(f"tl.broadcast({result}, live)[0]"))
         stores.append((*out, results, writer.emit(f"live{has_row}{has_vector}")))
     # After every load, which could not otherwise be moved ahead of them.
     for store in stores:
         code.store(*store)
-    return writer.function("product", "starts, alpha, beta, row, vector, live")
+    return writer.function("product", "starts, scalars, row, vector, live")

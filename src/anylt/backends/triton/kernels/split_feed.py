@@ -63,7 +63,7 @@ def _fetch_planes(
 @gluon.jit
 def load(
     a_lines: tensor,
-    b_lines: tensor,
+    b_lines: "tuple[tensor, ...]",
     sides: "tuple[tensor, ...]",
     tiles: Tiles,
     schedule: Schedule,
@@ -93,11 +93,13 @@ def load(
                 _fetch(a_lines, a_rings[0].index(stage), arrival, at, how.a_by_rows, how.parts, how.a_run)
             if how.planes:
                 _fetch_planes(
-                    b_lines, piece_rings, stage, arrival, (outer, inner, step, left * how.parts), sides[1]
+                    b_lines[0], piece_rings, stage, arrival, (outer, inner, step, left * how.parts), sides[1]
                 )
             else:
-                at = (outer, inner, k, left)
-                _fetch(b_lines, memory[3].index(stage), arrival, at, how.b_by_rows, how.parts, how.b_run)
+                at = (outer, inner, k, left // len(b_lines))
+                for lane in gl.static_range(len(b_lines)):
+                    slot = memory[3].index(len(b_lines) * stage + lane)
+                    _fetch(b_lines[lane], slot, arrival, at, how.b_by_rows, how.parts, how.b_run)
             if how.a_run or how.b_run:
                 async_copy.mbarrier_arrive(arrival, increment_count=False)
             stage, phase = rings.advance(stage, phase, full.shape[0])
@@ -121,7 +123,7 @@ def prepare(
     for _ in range(whole * schedule.depth + end - begin):
         mbarrier.wait(full.index(stage), phase)
         if not how.planes:
-            block = rings.as_matrix(memory[3].index(stage), True)
+            block = rings.as_matrix(rings.side_by_side(memory[3], stages, how.b_by_rows).index(stage), True)
             x = common.as_factor(
                 block.load(_along_lines(block.shape[1], 4)) * pieces.LIFT, b.signs, how.b_by_rows
             )

@@ -23,6 +23,25 @@ def _normal_cdf(x: tl.tensor) -> tl.tensor:
         return tl.where(x < 0, tail, 1.0 - tail)
 
 
+_PRIMITIVES = {
+    **{name: f"tl.{name}({{}})" for name in ("abs", "cos", "erf", "exp", "floor", "log", "sin")},
+    **{name: f"libdevice.{name}({{}})" for name in ("rint", "sqrt", "tanh")},
+    **{name: f"tl.{name}({{}}, {{}}, tl.PropagateNan.ALL)" for name in ("maximum", "minimum")},
+    **{f"to_{name}": f"{{0}}.to(tl.{name}).to({{0}}.dtype)" for name in ("float16", "bfloat16", "float32")},
+    "normal_cdf": "normal_cdf({})",
+    "relu": "tl.where({0} < 0, 0, {0})",
+    "power": "libdevice.pow(*tl.broadcast({}, {}))",
+    "where": "tl.where({}, {}, {})",
+    "less": "{} < {}",
+    "less_equal": "{} <= {}",
+    "equal": "{} == {}",
+    "not_equal": "{} != {}",
+    "logical_and": "{} & {}",
+    "logical_or": "{} | {}",
+    "logical_not": "~{}",
+}
+
+
 def _operator(template: str) -> Callable[["Symbol", Any], "Symbol"]:
     return lambda self, other: self.writer.emit(template.format(self, other))
 
@@ -53,6 +72,12 @@ class Symbol:
     def __neg__(self) -> "Symbol":
         return self * -1
 
+    def __sub__(self, other: Any) -> "Symbol":
+        return self.__add__(-other)
+
+    def __rsub__(self, other: Any) -> "Symbol":
+        return (-self).__add__(other)
+
     __truediv__, __rtruediv__ = _operator("{} / {}"), _operator("{1} / {0}")
 
 
@@ -63,6 +88,12 @@ class Complex:
 
     def __add__(self, other: "Complex") -> "Complex":
         return Complex(self.real + other.real, self.imag + other.imag)
+
+    def __neg__(self) -> "Complex":
+        return Complex(-self.real, -self.imag)
+
+    def __sub__(self, other: "Complex") -> "Complex":
+        return self + -other
 
     def __mul__(self, scalar: "Complex") -> "Complex":
         """A scalar with no imaginary part leaves infinities as they are."""
@@ -93,17 +124,15 @@ class Writer:
             self.statement(f"{self._known[expression]} = {expression}")
         return self._known[expression]
 
-    def exp(self, x: Symbol) -> Symbol:
-        return self.emit(f"tl.exp({x})")
-
-    def normal_cdf(self, x: Symbol) -> Symbol:
-        return self.emit(f"normal_cdf({x})")
-
-    def tanh(self, x: Symbol) -> Symbol:
-        return self.emit(f"libdevice.tanh({x})")
-
-    def relu(self, x: Symbol) -> Symbol:
-        return self.emit(f"tl.where({x} < 0, 0, {x})")
+    def do(self, name: str, *operands: Any) -> Any:
+        """One of `operations.PRIMITIVES`."""
+        if name != "scale":
+            return self.emit(_PRIMITIVES[name].format(*operands))
+        product, factor = operands[0] * operands[1], operands[1]
+        if isinstance(factor, Symbol):
+            return self.do("where", f"{factor} == 0", 0, product)
+        is_zero = f"({factor.real} == 0) & ({factor.imag} == 0)"
+        return Complex(*(self.do("where", is_zero, 0, part) for part in (product.real, product.imag)))
 
     def function(self, name: str, parameters: str) -> Any:
         lines = [f"def {name}({parameters}):\n", *self._lines]
