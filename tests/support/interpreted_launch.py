@@ -20,7 +20,16 @@ from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle, interpreter_builder
 from triton.runtime.jit import JITFunction
 
-from anylt.backends.triton.arguments import BRANCHES, TRITON_TYPES, Address, FixUp, Integer, Scalar, TensorMap
+from anylt.backends.triton.arguments import (
+    BRANCHES,
+    JOINS,
+    TRITON_TYPES,
+    Address,
+    FixUp,
+    Integer,
+    Scalar,
+    TensorMap,
+)
 from anylt.backends.triton.kernels import ending, pieces
 from anylt.backends.triton.kernels.compile import constant_for
 from support.kernels import materialise
@@ -139,7 +148,7 @@ def _elementwise(function):
 
 def _joined(x, axis, joins):
     """The interpreter would call a function of ours for each element."""
-    total = getattr(np, joins).reduce(x.handle.data, axis)
+    total = getattr(np, JOINS[joins]).reduce(x.handle.data, axis)
     kind = tl.block_type(x.dtype, list(total.shape)) if total.shape else x.dtype
     return tl.tensor(TensorHandle(np.atleast_1d(total), x.dtype), kind)
 

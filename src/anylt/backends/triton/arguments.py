@@ -21,6 +21,9 @@ OWN_ALIGNMENT = 128
 #: The last part: two barriers for each stage, four more, and a 16-byte message.
 HEADER_BYTES = 2 * OWN_ALIGNMENT
 
+#: The operations that join partial results. Triton cannot keep their names in a tuple.
+JOINS = ("add", "maximum", "minimum")
+
 TRITON_TYPES = {
     "float16": "fp16",
     "bfloat16": "bf16",
@@ -165,9 +168,8 @@ class Partials(NamedTuple):
     places: Any
     rows: Any
     columns: Any
-    joins: str
-    #: As text, since JSON has no infinity.
-    identity: str
+    #: An index into JOINS.
+    joins: int
     over_rows: bool
     over_columns: bool
 

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from anylt.backends.triton.arguments import WORKSPACE, Address, Integer, Launch, Matrices, Partials
+from anylt.backends.triton.arguments import JOINS, WORKSPACE, Address, Integer, Launch, Matrices, Partials
 from anylt.backends.triton.stored import Stored
 from anylt.dtypes import ITEMSIZE
 from anylt.operations import REDUCTIONS
@@ -34,6 +34,10 @@ class Reducing(NamedTuple):
         return math.prod(self.lengths) * ITEMSIZE[self.out.operand.dtype]
 
     @property
+    def _joins(self) -> int:
+        return JOINS.index(REDUCTIONS[self.kind].joins)
+
+    @property
     def _address(self) -> Address:
         return Address(WORKSPACE, self.out.operand.dtype, self.offset)
 
@@ -43,15 +47,14 @@ class Reducing(NamedTuple):
             strides[axis], stride = stride, stride * self.lengths[axis]
         sides = (Integer(length, wide) for length in self.lengths[2:])
         places = Matrices(self._address, *(Integer(stride, True) for stride in strides), *sides)
-        joins, identity = REDUCTIONS[self.kind]
         rows, columns = Integer(self.out.rows, wide), Integer(self.out.columns, wide)
-        return Partials(places, rows, columns, joins, str(identity), *self.joined[2:])
+        return Partials(places, rows, columns, self._joins, *self.joined[2:])
 
     def launch(self, most_blocks: int, early_start: bool) -> Launch:
         _, inner, rows, columns = lengths = [
             1 if joins else n for n, joins in zip(self.lengths, self.joined, strict=True)
         ]
-        kept, (joins, identity) = math.prod(lengths), REDUCTIONS[self.kind]
+        kept = math.prod(lengths)
         count = math.prod(self.lengths) // kept
         width = 1 if kept < 8 else 16 if count > 16 else 256
         out = self.out.matrices(True, vectorised=False)
@@ -61,11 +64,10 @@ class Reducing(NamedTuple):
             "kept": Integer(kept, True),
             "out": out._replace(rows=Integer(rows, True), columns=Integer(columns, True)),
             "inner_length": Integer(inner, True),
-            "JOINS": joins,
-            "IDENTITY": str(identity),
+            "JOINS": self._joins,
             "ROWS": _BLOCK_ELEMENTS // width,
             "COLUMNS": width,
             "EARLY_START": early_start,
         }
         blocks = min(-(-kept // width), most_blocks)
-        return Launch("combine", f"anylt_combine_{joins}", arguments, blocks, {"num_warps": 4})
+        return Launch("combine", f"anylt_combine_{JOINS[self._joins]}", arguments, blocks, {"num_warps": 4})

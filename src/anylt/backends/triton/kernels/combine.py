@@ -6,7 +6,7 @@ from triton.language import constexpr, tensor
 
 from anylt.backends.triton.arguments import Matrices
 from anylt.backends.triton.kernels.common import await_previous_kernel, pointers
-from anylt.backends.triton.kernels.ending import joined
+from anylt.backends.triton.kernels.ending import identity, joined
 
 
 @triton.jit
@@ -17,7 +17,6 @@ def kernel(
     out: Matrices,
     inner_length: tensor,
     JOINS: constexpr,
-    IDENTITY: constexpr,
     ROWS: constexpr,
     COLUMNS: constexpr,
     EARLY_START: constexpr,
@@ -25,11 +24,11 @@ def kernel(
     await_previous_kernel(EARLY_START)
     for block in range(tl.program_id(0).to(kept.dtype), tl.cdiv(kept, COLUMNS), tl.num_programs(0)):
         places = block * COLUMNS + tl.arange(0, COLUMNS)
-        total = tl.full((ROWS, COLUMNS), float(IDENTITY), partials.dtype.element_ty)
+        total = tl.full((ROWS, COLUMNS), identity(JOINS), partials.dtype.element_ty)
         for start in range(0, count, ROWS):
             rows = start + tl.arange(0, ROWS)[:, None]
             inside = (rows < count) & (places < kept)
-            part = tl.load(partials + rows * kept + places, inside, float(IDENTITY))
+            part = tl.load(partials + rows * kept + places, inside, identity(JOINS))
             total = joined(tl.join(total, part), 2, JOINS)
         lines, column = places // out.columns, places % out.columns
         batch, row = lines // out.rows, lines % out.rows

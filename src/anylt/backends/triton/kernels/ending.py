@@ -51,19 +51,25 @@ def _minimum(x: tensor, y: tensor) -> tensor:
     return tl.minimum(x, y, tl.PropagateNan.ALL)
 
 
+@triton.constexpr_function
+def identity(joins: int) -> float:
+    return (0.0, float("-inf"), float("inf"))[joins]
+
+
 @triton.jit
 def joined(x: tensor, AXIS: constexpr, JOINS: constexpr) -> tensor:
-    if JOINS == "add":
+    """See `arguments.JOINS`."""
+    if JOINS == 0:
         return tl.sum(x, AXIS)
     else:
-        return tl.reduce(x, AXIS, _maximum if JOINS == "maximum" else _minimum)
+        return tl.reduce(x, AXIS, _maximum if JOINS == 1 else _minimum)
 
 
 @triton.jit
 def _leave_partial(to: Partials, x: tensor, at: "tuple[tensor, ...]") -> None:
     outer, inner, top, left, rows, columns = at
     has_row, has_column = top + rows < to.rows, left + columns < to.columns
-    x = tl.where(has_row & has_column, x, float(to.identity))
+    x = tl.where(has_row & has_column, x, identity(to.joins))
     row, column = top // x.shape[0], left // x.shape[1]
     if to.over_rows and to.over_columns:
         store(to.places, outer, inner, row, column, joined(joined(x, 1, to.joins), 0, to.joins))
