@@ -41,12 +41,14 @@ def test_layers_run_at_each_token_count(read):
     header = "name,layer,n,k,count,bias,act,weight_layout\n"
     section = read(header + "A,up,8,4,2,1,gelu,kn\nB,gate,6,4,2,0,swiglu,nk\n", tokens=(1, 5))
     up = [Case(m, 8, 4, "float32", "NN", bias=True, activation="gelu") for m in (1, 5)]
-    assert section.cases == up + [Case(m, 6, 4, "float32", "NT") for m in (1, 5)]
+    assert section.cases == up + [Case(m, 6, 4, "float32", "NT", activation="swiglu") for m in (1, 5)]
     assert section.cases[0].name == "A up"
-    assert section.notes == [
-        "Columns not used: count.",
-        "Rows with a gated activation ran as the bare product: 1.",
-    ]
+    assert section.notes == ["Columns not used: count."]
+
+
+def test_a_gate_and_a_value_stored_apart_are_one_case(read):
+    section = read("n,k,act,form\n6,4,swiglu,model\n12,4,swiglu,fused\n", tokens=(1,))
+    assert [case.n for case in section.cases] == [12, 12]
 
 
 def test_column_major_sizes_swap_the_operands(read):

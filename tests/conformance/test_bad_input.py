@@ -58,7 +58,7 @@ _BAD_ARGUMENTS = {
     "activation-integer": (operands("int8") | {"activation": "gelu"}, Invalid, "pass out_dtype='float32'"),
     "alpha-text": ({"alpha": "2"}, Invalid, "alpha must be a number"),
     "alpha-none": ({"alpha": None}, Invalid, "alpha must be a number"),
-    "alpha-array": ({"alpha": ones(2)}, Unsupported, "alpha is an array; pass a Python number"),
+    "alpha-array": ({"alpha": ones(2)}, Invalid, r"alpha has shape \(2,\), which does not broadcast"),
     "alpha-complex": ({"alpha": 1j}, Invalid, "alpha=1j is complex.*out_dtype"),
     "alpha-huge": ({"alpha": 1e300}, Invalid, "alpha is too large for float32"),
     "alpha-fraction": (
@@ -69,7 +69,7 @@ _BAD_ARGUMENTS = {
     "beta-text": ({"c": ones(M, N), "beta": "0"}, Invalid, "beta must be a number"),
     "option": ({"out_dtyp": "float32"}, Invalid, "unknown option 'out_dtyp': did you mean out_dtype"),
     "output-scale": ({"out_scale": 0.5}, Invalid, "unknown option 'out_scale'.*the options are"),
-    "epilogue": ({"epilogue": "relu"}, Unsupported, "epilogue= is not supported; use"),
+    "epilogue": ({"epilogue": "relu"}, Invalid, "epilogue must be a function"),
     "batch-invariant": ({"batch_invariant": "no"}, Invalid, "batch_invariant must be True or False"),
     "no-compute-units": ({"compute_units": 0}, Invalid, "compute_units must be a whole number, 1 or more"),
     "atomic-and-invariant": ({"atomic": True, "batch_invariant": True}, Invalid, "atomic=True .* drop one"),

@@ -85,8 +85,8 @@ class Route:
         (launch,) = launches_of(point, device)
         given = launch.arguments
         a = "boxes" if given["a_boxes"] else "lines"
-        out = "boxes" if given["out_boxes"] else "lines" if given["LINES_OUT_BYTES"] else "registers"
-        majors = "".join("N" if given[f"{name}_BY_ROWS"] else "T" for name in ("A", "B", "OUT"))
+        out = "boxes" if given["out_boxes"] else "lines" if given["out_lines"] else "registers"
+        majors = "".join("N" if by_rows else "T" for by_rows in given["how"][:3])
         return (a, out, majors) == (self.a, self.out, self.majors)
 
 

@@ -11,6 +11,8 @@ from anylt.probe.live import device_at, resolve_location
 from kernels.hopper_routes import ROUTES
 from kernels.split_routes import SPLIT_ROUTES
 from support.cases import Call
+from support.functions import FUNCTIONS, FunctionCall
+from support.layouts import TRANSPOSED, Layout
 from support.targets import Size
 
 pytestmark = [
@@ -100,3 +102,33 @@ def test_split_routes(target, device, route):
         plan = call.plan()
         points = sorted(route.points(case, device), key=lambda point: point.tiling.schedule.shared)
         check_each([plan.with_algorithm(point.algorithm()) for point in (points[0], points[-1])], call)
+
+
+_FUNCTION_SHAPES = {
+    "wide": ((397, 528, 1096), "bfloat16", {"b": TRANSPOSED}),
+    "batched": ((200, 272, 584), "float16", {"a": Layout(gaps=True)}),
+    "few-rows": ((13, 400, 1096), "float16", {"b": TRANSPOSED}),
+    "odd": ((261, 278, 653), "float16", {"b": TRANSPOSED}),
+    "split": ((141, 264, 332), "float32", {}),
+}
+
+
+@pytest.mark.parametrize(
+    "name", ["clamped-swiglu", "saved-gated-argument", "gated-backward", "gated-reductions"]
+)
+@pytest.mark.parametrize("shape", _FUNCTION_SHAPES)
+def test_functions_in_every_tile(target, device, name, shape):
+    """Each with whole tiles and with shared ones."""
+    sizes, dtype, layouts = _FUNCTION_SHAPES[shape]
+    call = FunctionCall(
+        target, FUNCTIONS[name], sizes, dtype, batch=(2,) * (shape == "batched"), layouts=layouts
+    )
+    plan, kinds = call.plan(), {}
+    for algorithm in plan.algorithms():
+        knobs = dict(algorithm.knobs)
+        if algorithm.kernel.startswith("hopper") and "planes" not in knobs:
+            kinds.setdefault((knobs["tile"], knobs["schedule"] == "data_parallel"), algorithm)
+    assert kinds
+    for algorithm in kinds.values():
+        print(algorithm)
+        call.verify(plan.with_algorithm(algorithm)(**call.arrays))

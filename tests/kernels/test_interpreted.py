@@ -88,4 +88,4 @@ def test_the_fixture_catches_a_false_hint(false_hint):
         else a._replace(pointer=Address(0, "float32", 4))
     )
     with pytest.raises(AssertionError, match=false_hint.__name__):
-        run(replace(launch, arguments=launch.arguments | {"a": a}), (address,) * 4, 1, 1, 0)
+        run(replace(launch, arguments=launch.arguments | {"a": a}), (address,) * 4, (1, 1), 0)

@@ -68,7 +68,7 @@ def parameter_sizes(ptx):
     ]
 
 
-def expected_parameters(launch, addresses, *scalars):
+def expected_parameters(launch, addresses, scalars):
     for leaf in launch.leaves():
         match leaf:
             case Integer():
@@ -99,7 +99,7 @@ def test_each_parameter_has_its_declared_size_and_its_value(kernel):
     gpu = RecordingGpu(DEVICE, parameter_sizes(code.ptx))
     call = kernel_call(gpu, launch, binary, True)
     first, second = (tuple(start + (index << 33) for index in range(6)) for start in (1 << 46, 1 << 45))
-    calls = [(first, 0.3, -2, 0), (second, 0.3, -2, 7), (first, 5, 0.7, 7), (first, 0.3, -2, 0)]
+    calls = [(first, (0.3, -2), 0), (second, (0.3, -2), 7), (first, (5, 0.7), 7), (first, (0.3, -2), 0)]
     for arguments in calls[:-1]:
         call(*arguments)
     with ThreadPoolExecutor(1) as pool:

@@ -59,7 +59,8 @@ def test_clear_cases_go_the_right_way(device):
     assert wins(layer(64, 8, 4096), device).tiling.schedule.shared
     assert wins(Case((10**6, 3, 3), (10**6, 3, 3), "float32"), device).kernel == "small"
     assert not wins(layer(3000, 1024, 2560), device)
-    assert not wins(layer(4096, 4096, 4096, "float32"), device)
+    assert wins(layer(4096, 4096, 4096, "float32"), device).kernel == "hopper_split"
+    assert not wins(layer(4096, 4096, 4096, "float64"), device)
 
 
 @pytest.mark.parametrize("device", [H100, H200], ids=lambda device: device.name)

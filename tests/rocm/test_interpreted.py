@@ -21,15 +21,21 @@ _KINDS = {
 }
 _FAMILIES = [
     *(Family(kernel, "float16", "float32") for kernel in ("portable", "pack", "small")),
+    Family("elementwise", "float32", "float32"),
+    Family("portable", "complex64", "complex64"),
     Family("small", "int8", "int32"),
     Family("small", "complex64", "complex64"),
 ]
 each_kind = pytest.mark.parametrize(("device", "features"), _KINDS.values(), ids=_KINDS)
 
 
+def _nothing():
+    pass
+
+
 @pytest.fixture(autouse=True)
 def without_assembly(monkeypatch):
-    monkeypatch.setattr("anylt.backends.triton.kernels.common.drain_stores", lambda: None)
+    monkeypatch.setattr("anylt.backends.triton.kernels.common.drain_stores.fn", _nothing)
 
 
 @each_kind

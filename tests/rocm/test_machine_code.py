@@ -5,10 +5,15 @@ from pathlib import Path
 
 import pytest
 
+from anylt import ops
 from anylt.backends.triton import kernels, portable_tiles
+from anylt.backends.triton.space import Space
+from anylt.binding import bind
 from anylt.dtypes import ITEMSIZE
+from anylt.planning.arguments import gather
 from anylt.probe import capabilities
 from anylt.probe.architectures import typical_device
+from anylt.spec import Spec
 from kernels.compiled import compiled
 from support.cases import Case
 from support.kernels import launches_of, needs_triton, points_of, tile_size
@@ -30,7 +35,7 @@ _PRODUCTS = {
     "int64": (None, None),
 }
 #: Kernels that need features which no AMD GPU has.
-_NVIDIAS_ONLY = {"hopper"}
+_NVIDIAS_ONLY = {"hopper", "hopper_split", "planes"}
 
 
 def aligned(dtype):
@@ -72,6 +77,23 @@ def packing_point(dtype, device):
 def atomic_point(device):
     points = points_of(aligned("float16"), device, atomic=True)
     return max((point for point in points if point.tiling.atomic), key=tile_size)
+
+
+def function_points(device):
+    """Two lanes and a reduction: after a product, and after an empty sum."""
+    for k in (4096, 0):
+        arguments = gather(
+            False, Spec((272, k), "float16"), Spec((k, 544), "float16"), epilogue=_gated_and_reduced
+        )
+        problem = bind(
+            arguments.arrays, linear=False, function=arguments.function, promote=max
+        ).request.problem
+        yield max(Space(problem, device, capabilities.features(device.arch)).points(), key=tile_size)
+
+
+def _gated_and_reduced(x):
+    y = ops.activate("swiglu", x)
+    return y, ops.abs_max(y, 0)
 
 
 def compiled_to_fit(launch, device):
@@ -121,6 +143,14 @@ def test_packing_stores_16_bytes_at_once(dtype, arch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("arch", ARCHS)
+def test_a_users_function_fits(arch):
+    device = typical_device(arch)
+    for point in function_points(device):
+        assert [compiled_to_fit(launch, device) for launch in launches_of(point, device)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ARCHS)
 def test_the_atomic_fix_up(arch):
     device = typical_device(arch)
     clearing, product = (compiled_to_fit(x, device) for x in launches_of(atomic_point(device), device))
@@ -132,7 +162,7 @@ def test_the_atomic_fix_up(arch):
 @pytest.mark.parametrize("arch", ARCHS)
 def test_no_kernel_and_no_tile_is_left_out(arch):
     device = typical_device(arch)
-    points = [packing_point("float16", device), atomic_point(device)]
+    points = [packing_point("float16", device), atomic_point(device), *function_points(device)]
     for kernel, case in FAMILIES.values():
         own = hardest_points(kernel, case, device)
         points += own

@@ -20,7 +20,14 @@ _DATA_TYPES = {
     "int8": "R_8I",
     "int32": "R_32I",
 }
-_COMPUTE_TYPES = {"float32": "32F", "complex64": "32F", "float64": "64F", "complex128": "64F", "int32": "32I"}
+_COMPUTE_TYPES = {
+    "tf32": "32F_FAST_TF32",
+    "float32": "32F",
+    "complex64": "32F",
+    "float64": "64F",
+    "complex128": "64F",
+    "int32": "32I",
+}
 _ALGORITHM_ATTRIBUTES = {
     "id": "ID",
     "tile": "TILE_ID",

@@ -6,7 +6,8 @@ from support.reference import is_integer
 def allowed_refusal(backend, case, operands, result):
     """Why `backend` need not run `case`, given the dtypes of its promoted operands and its result; or None."""
     allowed = {
-        ("triton", "complex dtypes"): "complex" in result,
+        ("triton", "real arrays beside complex ones"): "complex" in result
+        and not all("complex" in x for x in (operands, *map(case.dtype_of, [*case.shapes][2:]))),
         ("cublaslt", "integers"): is_integer(operands),
         ("cublaslt", "an empty sum"): case.a[-1] == 0 or case.alpha == 0,
         ("hipblaslt", "complex dtypes"): "complex" in operands,

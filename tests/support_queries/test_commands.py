@@ -42,7 +42,7 @@ def test_devices(fleet):
         ("hipblaslt --arch xe2", 3, "unknown"),
         ("triton --arch gfx90a --feature xcc_mapping", 1, "no"),
         ("native --device cpu --dtype BF16 --layout nt --bias --activation relu -m 3 -n 4 -k 5", 0, "yes"),
-        ("native --device cpu --activation swiglu", 1, "no"),
+        ("native --device cpu --activation swiglu --dtype int8", 1, "no"),
     ],
 )
 def test_supports(fleet, question, status, answer):

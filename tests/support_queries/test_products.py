@@ -41,7 +41,7 @@ def test_a_capability_is_not_a_promise_of_a_product():
     assert (
         "float8_e4m3fn is not supported" in lt.supports("triton", arch="sm_90", dtype="float8_e4m3fn").reason
     )
-    assert lt.supports("triton", arch="sm_90", dtype="complex64").answer == "no"
+    assert lt.supports("triton", arch="sm_90", dtype="complex64", activation="gelu").answer == "no"
     for arch, layout in itertools.product(("sm_75", "sm_80", "sm_90", "sm_120"), ("NN", "TT")):
         assert lt.supports("triton", arch=arch, dtype="float16", layout=layout)
 

@@ -99,6 +99,8 @@ class PartReference:
         for lane, b in enumerate(bs):
             error = (summing + shortening * min(1, 4 / math.sqrt(k))) * (abs(a) @ abs(b))
             error += (before * unit + shortening) * abs(sums[lane]) + 2 * unit * terms * bool(epilogue.label)
+            # Their activations may also cancel.
+            bound = bound + error * bool(epilogue.label)
             moved = ([*sums[:lane], sums[lane] + sign * error, *sums[lane + 1 :]] for sign in (-1, 1))
             bound = bound + library.operate("maximum", *(abs(result_for(lanes) - exact) for lanes in moved))
         if out_dtype in dtypes.INTEGERS:

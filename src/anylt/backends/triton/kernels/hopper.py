@@ -199,7 +199,8 @@ def _multiply_lines(
 @gluon.jit
 def _compute(
     a: Matrices,
-    exits: "tuple[Matrices, tuple[Boxes, ...], tensor]",
+    exits: "tuple[Matrices, tuple[Boxes, ...]]",
+    stagings: tensor,
     ending: Ending,
     EPILOGUE: constexpr,
     tiles: Tiles,
@@ -253,11 +254,11 @@ def _compute(
             if complete:
                 bands = common.total(bands, held_rows, columns, tile, schedule, fix_up)
         if complete:
-            own_exits = (exits[0], exits[1], exits[2].index(team) if len(exits[1]) else ())
+            staging = stagings.index(team) if len(exits[1]) else ()
             for band in gl.static_range(len(bands) // A_LANES):
                 lanes = bands if A_LANES > 1 else halves(bands[band]) if B_LANES > 1 else (bands[band],)
                 corner = (outer, inner, top + band * height, left)
-                finish_band(lanes, inputs, ending, EPILOGUE, own_exits, corner, lines_phase, how)
+                finish_band(lanes, inputs, ending, EPILOGUE, exits, staging, corner, lines_phase, how)
             lines_phase ^= 1
     if len(exits[1]):
         tma.store_wait(0)
@@ -342,7 +343,7 @@ def kernel(
     # Each role's arguments are spelled out where they are passed: assigning them would unwrap the constants.
     # fmt: off
     _take_roles(
-        (a, (out_lines, out_boxes, stagings), ending, EPILOGUE, tiles, schedule, fix_up, memory,
+        (a, (out_lines, out_boxes), stagings, ending, EPILOGUE, tiles, schedule, fix_up, memory,
          BLOCK_M, BLOCK_N, BLOCK_K, max(len(a_boxes), 1), len(b_boxes), how),
         (a, a_boxes, b_boxes, tiles, schedule, memory, BLOCK_M, BLOCK_N, BLOCK_K, how),
         (out_lines, 16 * gl.num_warps(), how.run, how.out_by_rows, how.interleaved and how.out_by_rows),

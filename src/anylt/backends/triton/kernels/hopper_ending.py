@@ -54,12 +54,13 @@ def finish_band(
     inputs: tensor,
     ending: Ending,
     EPILOGUE: constexpr,
-    exits: "tuple[Matrices, tuple[Boxes, ...], tensor]",
+    exits: "tuple[Matrices, tuple[Boxes, ...]]",
+    staging: tensor,
     corner: "tuple[tensor, ...]",
     lines_phase: tensor,
     how: Routing,
 ) -> None:
-    """`inputs` count only if they were loaded first. `exits` are out as lines, the outs as boxes, and the staging."""
+    """`inputs` count only if they were loaded first. `exits` are out as lines, and the outs as boxes."""
     outer, inner, top, left = corner
     width: constexpr = lanes[0].shape[1]
     if width > how.run:
@@ -73,6 +74,7 @@ def finish_band(
                 ending,
                 EPILOGUE,
                 exits,
+                staging,
                 moved,
                 lines_phase,
                 how,
@@ -85,7 +87,7 @@ def finish_band(
         results = EPILOGUE(sums, ending.scalars, values)
         store_results(ending, results, at)
         for index in gl.static_range(len(exits[1])):
-            _store_box(results[len(results) - len(exits[1]) + index], exits[1][index], exits[2], corner, how)
+            _store_box(results[len(results) - len(exits[1]) + index], exits[1][index], staging, corner, how)
         if how.lines_out_bytes:
             lines_out.hand_over(
                 own_memory.address(how.lines_out_bytes),
