@@ -32,7 +32,7 @@ def worth_timing(ranked: Sequence[Candidate]) -> list[Candidate]:
         knobs = dict(candidate.algorithm.knobs)
         kind = (
             candidate.algorithm.kernel,
-            *(knobs.get(x) for x in ("tile", "packed", "store", "stages", "planes")),
+            *(knobs.get(x) for x in ("tile", "packed", "store", "stages", "planes", "transposed")),
         )
         if candidate.seconds <= _FAR * ranked[0].seconds:
             close = rank < _MOST_CLOSE and candidate.seconds <= _CLOSE * ranked[0].seconds

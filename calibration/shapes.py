@@ -29,6 +29,14 @@ def _layer(draw: random.Random) -> Case:
     return Case(_tokens(draw), n, k, "bfloat16", draw.choice(("NT", "NT", "NN")), 1, bias, activation)
 
 
+def _fused(draw: random.Random) -> Case:
+    tokens = _size(draw, *draw.choice(((1, 512), (256, 2e4), (1024, 2e4))), draw.choice((1, 256)))
+    activation = draw.choice((None, None, "gelu", "gelu", "gelu_tanh", "swiglu", "swiglu", "soft_cap"))
+    bias = activation != "swiglu" and draw.random() < 0.6
+    n, k = _size(draw, 512, 3e4, 256), _size(draw, 256, draw.choice((2048, 12_000)), 64)
+    return Case(tokens, n, k, "bfloat16", draw.choice(("NT", "NT", "NN")), 1, bias, activation)
+
+
 def _aligned(draw: random.Random) -> Case:
     m, n, k = (_size(draw, 8, limit, 8) for limit in (5e4, 2e4, 5e5 if draw.random() < 0.2 else 8192))
     return Case(m, n, k, "bfloat16", draw.choice(LAYOUTS))
@@ -101,6 +109,7 @@ def _tall(draw: random.Random) -> Case:
 #: How to draw one, how many to draw, and the most operations in one.
 KINDS: dict[str, tuple[Callable[[random.Random], Case], int, float]] = {
     "layers": (_layer, 480, 1e12),
+    "fused": (_fused, 240, 5e11),
     "aligned": (_aligned, 140, 5e11),
     "unaligned": (_unaligned, 160, 5e11),
     "batched": (_batched, 50, 2e11),

@@ -6,11 +6,9 @@ candidates, so they are never measured at run time: the same call always makes t
 
 import json
 import os
-from functools import lru_cache
 from typing import NamedTuple
 
 from anylt.device import Device
-from anylt.epilogue import LEAVES, Epilogue
 
 CONSTANTS_PATH = os.path.join(os.path.dirname(__file__), "cost.json")
 with open(CONSTANTS_PATH, "rb") as _file:
@@ -25,14 +23,6 @@ _SUSTAINED_CLOCK = 0.77
 #: Operations on 16-bit floats a cycle in one compute unit, for the first of these features that it has.
 _MATRIX_OPERATIONS = {"tensor_memory": 8192, "wgmma": 4096, "matrix_cores": 2048}
 _VECTOR_OPERATIONS = 256
-#: Roughly, of the operations that take more than one.
-_INSTRUCTIONS = (
-    dict.fromkeys(("gelu", "gelu_tanh"), 14)
-    | dict.fromkeys(("silu", "sigmoid", "sqrt"), 11)
-    | dict.fromkeys(("divide", "exp"), 4)
-    | dict.fromkeys(("tanh", "erf", "log", "sin", "cos"), 20)
-    | {"power": 60}
-)
 
 
 class Rates(NamedTuple):
@@ -74,17 +64,6 @@ def overlapped(first: float, second: float, sharpness: float) -> float:
     if first < second:
         first, second = second, first
     return first and first * (1 + (second / first) ** sharpness) ** (1 / sharpness)
-
-
-@lru_cache(256)
-def work_of(epilogue: Epilogue) -> float:
-    """Its arithmetic for each element, relative to a GELU's. The terms are counted with their loads."""
-    instructions = sum(
-        _INSTRUCTIONS.get(op.removesuffix("_backward"), 1) * (1.5 if op.endswith("_backward") else 1)
-        for op, _ in epilogue.nodes
-        if op not in LEAVES
-    )
-    return max(instructions - len(epilogue.inputs) - epilogue.lanes - 1, 0) / (_INSTRUCTIONS["gelu"] - 1)
 
 
 def copy_seconds(nbytes: int, passes: int, device: Device) -> float:

@@ -16,7 +16,21 @@ LOGIC = ("logical_and", "logical_or", "logical_not")
 #: As in NumPy. The maxima keep NaN. "to_..." rounds to that dtype and back. "scale" multiplies, but gives zero
 #: wherever its second operand is zero.
 PRIMITIVES = (
-    *("abs", "cos", "erf", "exp", "floor", "log", "normal_cdf", "relu", "rint", "sin", "sqrt", "tanh"),
+    *(
+        "abs",
+        "cos",
+        "erf",
+        "exp",
+        "floor",
+        "log",
+        "logistic",
+        "normal_cdf",
+        "relu",
+        "rint",
+        "sin",
+        "sqrt",
+        "tanh",
+    ),
     *("maximum", "minimum", "power", "scale", "where", "to_float16", "to_bfloat16", "to_float32"),
     *COMPARISONS,
     *LOGIC,
@@ -33,20 +47,16 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
 _GELU_SLOPE, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
 
 
-def _sigmoid(do: Do, x: Any) -> Any:
-    return 1.0 / (do("exp", -x) + 1.0)
-
-
-def _gelu_tanh_exponential(do: Do, x: Any) -> Any:
-    return do("exp", x * (x * x * (-_GELU_CUBIC * _GELU_SLOPE) - _GELU_SLOPE))
+def _gelu_tanh_share(do: Do, x: Any) -> Any:
+    return do("logistic", x * (x * x * (_GELU_CUBIC * _GELU_SLOPE) + _GELU_SLOPE))
 
 
 ACTIVATIONS: dict[str, Callable[[Do, Any], Any]] = {
     "relu": lambda do, x: do("relu", x),
     "gelu": lambda do, x: x * do("normal_cdf", x),
-    "gelu_tanh": lambda do, x: x / (_gelu_tanh_exponential(do, x) + 1.0),
-    "silu": lambda do, x: x / (do("exp", -x) + 1.0),
-    "sigmoid": _sigmoid,
+    "gelu_tanh": lambda do, x: x * _gelu_tanh_share(do, x),
+    "silu": lambda do, x: x * do("logistic", x),
+    "sigmoid": lambda do, x: do("logistic", x),
     "tanh": lambda do, x: do("tanh", x),
 }
 #: What each applies to its gate.
@@ -60,7 +70,7 @@ def _gated_slope(x: Any, share: Any, inner_slope: Any = None) -> Any:
 
 
 def _gelu_tanh_slope(do: Do, x: Any) -> Any:
-    share = 1.0 / (_gelu_tanh_exponential(do, x) + 1.0)
+    share = _gelu_tanh_share(do, x)
     return _gated_slope(x, share, x * x * (3 * _GELU_CUBIC * _GELU_SLOPE) + _GELU_SLOPE)
 
 
@@ -69,7 +79,7 @@ def _gelu_slope(do: Do, x: Any) -> Any:
 
 
 def _sigmoid_slope(do: Do, x: Any) -> Any:
-    share = _sigmoid(do, x)
+    share = do("logistic", x)
     return share * (1.0 - share)
 
 
@@ -83,7 +93,7 @@ _BACKWARD: dict[str, Callable[[Do, Any, Any], Any]] = {
     "relu": lambda do, gradient, x: do("where", do("less_equal", x, 0.0), 0.0, gradient),
     "gelu": lambda do, gradient, x: gradient * _gelu_slope(do, x),
     "gelu_tanh": lambda do, gradient, x: gradient * _gelu_tanh_slope(do, x),
-    "silu": lambda do, gradient, x: gradient * _gated_slope(x, _sigmoid(do, x)),
+    "silu": lambda do, gradient, x: gradient * _gated_slope(x, do("logistic", x)),
     "sigmoid": lambda do, gradient, x: gradient * _sigmoid_slope(do, x),
     "tanh": lambda do, gradient, x: gradient * _tanh_slope(do, x),
 }

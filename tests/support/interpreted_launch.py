@@ -6,6 +6,7 @@ The interpreter is switched on for the launch alone, so that the same process ca
 import contextlib
 import dataclasses
 import importlib
+import operator
 import random
 import threading
 from functools import cache, partial
@@ -173,6 +174,7 @@ def _interpreting():
         patch.setattr(InterpreterBuilder, "create_splat", _splat)
         patch.setattr(pieces, "peeled", _peeled)
         patch.setattr(ending.joined, "fn", _joined)
+        patch.setattr(libdevice, "fast_dividef", operator.truediv)
         for name in ("tanh", "rint", "sqrt", "pow"):
             patch.setattr(libdevice, name, _elementwise(getattr(np, name)))
         # Since NumPy 2.4, int() refuses an array of one element.

@@ -138,6 +138,8 @@ class Library(ABC):
         x = operands[0]
         if name == "normal_cdf":
             return self.function("erf")(x * math.sqrt(0.5)) * 0.5 + 0.5
+        if name == "logistic":
+            return 1.0 / (self.function("exp")(-x) + 1.0)
         if name == "scale":
             return self.function("where")(operands[1] == 0, 0, x * operands[1])
         if name.startswith("to_"):

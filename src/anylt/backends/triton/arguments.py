@@ -199,6 +199,11 @@ class Routing(NamedTuple):
     run: int
     #: The epilogue's inputs are loaded before the products.
     inputs_first: bool
+    #: A bit for each that comes by tensor map instead, and the bytes that those bring for a run.
+    fetched: int
+    input_box_bytes: int
+    #: The bands share their epilogue's code, since two teams' copies of a long one outgrow the instruction cache.
+    loops: bool
     teams: int
 
 

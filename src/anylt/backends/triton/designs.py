@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from anylt.backends.base import Rejection
 from anylt.backends.triton import hopper, hopper_split, portable_tiles, small
+from anylt.backends.triton.burden import Burden
 from anylt.backends.triton.stored import Form
 from anylt.backends.triton.tiling import Tile
-from anylt.cost import work_of
 from anylt.device import Device
 from anylt.dtypes import COMPLEXES, HALVES, ITEMSIZE, parts_of, real_of
 from anylt.problem import Problem
@@ -34,14 +34,7 @@ class Kind(NamedTuple):
     is_wide: bool
     sum_dtype: str
     epilogue_dtype: str
-    #: How many of the epilogue's inputs are vectors, and how many are matrices.
-    vector_inputs: int
-    matrix_inputs: int
-    #: How many results are stored and how many reduced, and the epilogue's arithmetic relative to a GELU.
-    stores: int
-    reductions: int
-    work: float
-    lanes: int
+    burden: Burden
     one_step_tiles: tuple[Tile, ...]
     batch_invariant: bool
     precision: str
@@ -60,21 +53,15 @@ class Kind(NamedTuple):
         features: frozenset[str],
         constraints: Constraints,
     ) -> "Kind":
-        (m, n), inputs, epilogue = problem.spans, problem.inputs.values(), problem.epilogue
-        matrices = sum(bool(x.row and x.column) for x in inputs)
+        m, n = problem.spans
         return cls(
-            (forms[0], forms[1], _UNSTORED if epilogue.results[-1].reduction else forms[-1]),
+            (forms[0], forms[1], _UNSTORED if problem.epilogue.results[-1].reduction else forms[-1]),
             min(1 << (m - 1).bit_length(), _LONGEST_SIDE),
             min(1 << (n - 1).bit_length(), _LONGEST_SIDE),
             n > m,
             problem.sum_dtype,
             problem.epilogue_dtype,
-            len(inputs) - matrices,
-            matrices,
-            len(epilogue.results) - epilogue.reductions,
-            epilogue.reductions,
-            work_of(epilogue),
-            epilogue.lanes,
+            Burden.of(problem, forms),
             small.one_step_tiles(problem, features),
             constraints.batch_invariant,
             constraints.precision,
@@ -133,13 +120,13 @@ def _why_not_hopper(kind: Kind) -> str:
 
 
 def _room(kind: Kind, tile: Tile) -> int:
-    return hopper.shared_bytes_for(tile, kind.device, kind.reductions > 0)
+    return hopper.shared_bytes_for(tile, kind.device, any(kind.burden.reductions))
 
 
 def _hopper(kind: Kind) -> Iterator[Design]:
     a, b, _ = kind.forms
     unmapped = (not a.is_mappable, not b.is_mappable)
-    if kind.lanes > 1:
+    if kind.burden.lanes > 1:
         # The halves of a block of b must each be as wide as a swizzle.
         wide = tuple(tile for tile in hopper.WIDE_TILES if tile.n >= 128)
         ways = [(True, unmapped, hopper.TWIN_TILES)] * (kind.m <= 128) + [(False, unmapped, wide)]
@@ -149,6 +136,8 @@ def _hopper(kind: Kind) -> Iterator[Design]:
             (kind.is_wide, unmapped, hopper.NARROW_TILES),
             (kind.is_wide and kind.m <= 128, unmapped, hopper.WIDE_TILES),
         ]
+        if kind.burden.favours_transposing and kind.m > 128:
+            ways.append((True, unmapped, hopper.WIDE_TILES[2:]))
         # The kernel's left operand needs no copy at any alignment.
         if a.is_shiftable:
             ways.append((False, (False, unmapped[1]), hopper.NARROW_TILES + hopper.WIDE_TILES))
@@ -158,8 +147,8 @@ def _hopper(kind: Kind) -> Iterator[Design]:
         left, _, out = kind.oriented(transposed, pack)
         m, n = (kind.n, kind.m) if transposed else (kind.m, kind.n)
         for tile in _fitting(tiles, max(m, 64), n):
-            width = tile.n if transposed else tile.n // kind.lanes
-            for routes in hopper.routes(left, out, tile, width, _room(kind, tile)):
+            width = tile.n if transposed else tile.n // kind.burden.lanes
+            for routes in hopper.routes(left, out, tile, width, kind.burden.boxable_bytes, _room(kind, tile)):
                 yield Design("hopper", tile, transposed, pack, routes)
 
 
@@ -181,7 +170,7 @@ def _why_not_hopper_split(kind: Kind) -> str:
 
 def _orientations(kind: Kind) -> Iterator[tuple[bool, int, int]]:
     """Each with its m and n. The short side is best as n, but of two long ones a presplit one may be."""
-    if kind.lanes > 1:
+    if kind.burden.lanes > 1:
         yield False, kind.m, kind.n
         return
     either = min(kind.m, kind.n) == _LONGEST_SIDE
@@ -250,7 +239,12 @@ def _portable(kind: Kind) -> Iterator[Design]:
     ways = {("portable", _UNPACKED)}
     if ITEMSIZE[a.dtype] <= 2:
         ways.add(("portable", (not a.is_vectorisable, not b.is_vectorisable)))
-        if "tma" in kind.features and a.dtype in HALVES and not kind.batch_invariant and kind.lanes == 1:
+        if (
+            "tma" in kind.features
+            and a.dtype in HALVES
+            and not kind.batch_invariant
+            and kind.burden.lanes == 1
+        ):
             ways.add(("portable_tma", (not a.is_mappable, not b.is_mappable)))
     # A complex right operand is loaded twice, so it should be the smaller one.
     transposed = a.dtype in COMPLEXES and kind.is_wide and not kind.batch_invariant
@@ -276,7 +270,7 @@ def designs_for(kind: Kind) -> tuple[tuple[Design, ...], tuple[Rejection, ...]]:
         ("hopper", _hopper, _why_not_hopper(kind)),
         (
             "hopper_split",
-            _hopper_split_lanes if kind.lanes > 1 else _hopper_split,
+            _hopper_split_lanes if kind.burden.lanes > 1 else _hopper_split,
             _why_not_hopper_split(kind),
         ),
         ("portable_split", _portable_split, _why_not_portable_split(kind)),
@@ -285,5 +279,5 @@ def designs_for(kind: Kind) -> tuple[tuple[Design, ...], tuple[Rejection, ...]]:
         if reason:
             rejections.append(Rejection(f"triton/{name}", reason))
         else:
-            found += family(kind)
+            found += dict.fromkeys(family(kind))
     return tuple(found), tuple(rejections)

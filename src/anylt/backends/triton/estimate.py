@@ -84,6 +84,9 @@ class Fit(NamedTuple):
     #: Packing an operand: a fixed time, and the share of the memory's rate.
     pack_launch: float
     pack_memory: float
+    #: The rates of an input that is a matrix, read through pointers, and of a reduction over rows.
+    matrix_input: float = 6000
+    reducing: float = 10000
     #: The rates at which the elements of a, and of b, are split into pieces.
     splitting_a: float = math.inf
     splitting_b: float = math.inf
@@ -178,14 +181,20 @@ def _finish(fit: Fit, design: Design, kind: Kind, out: Form) -> float:
         else:
             ragged = routes.out != "boxes" if routes else _raggedness(out)
         storing = 1 / fit.whole_store + ragged / fit.ragged_store
+    burden, columns = kind.burden, not design.transposed
+    reading = design.tile.teams**2 * (1 if out.by_rows else 2) / fit.matrix_input
+    if routes and routes.boxes_inputs:
+        reading = 1 / fit.whole_store
     each = (
-        max(ITEMSIZE[out.dtype] / 2, 1) * storing * kind.stores
-        + kind.reductions / fit.whole_store
-        + kind.matrix_inputs / fit.ragged_store
-        + kind.vector_inputs / fit.vector_input
-        + kind.work / fit.activation
+        max(ITEMSIZE[out.dtype] / 2, 1) * storing * burden.stores
+        + burden.matrices * reading
+        + (burden.vectors[columns] * design.tile.teams**3 + burden.vectors[not columns] / 4)
+        / fit.vector_input
+        + (burden.reductions[columns] * design.tile.teams**2 + burden.reductions[not columns] / 4)
+        / fit.reducing
+        + burden.work / fit.activation
     )
-    return design.tile.m * design.tile.n * design.tile.teams * each / kind.lanes
+    return design.tile.m * design.tile.n * design.tile.teams * each / burden.lanes
 
 
 def _arithmetic(design: Design, dtype: str, rates: Rates) -> float:
@@ -247,7 +256,11 @@ def pace_of(design: Design, kind: Kind, rates: Rates) -> Pace:
         out.by_rows != design.transposed,
         elements * ITEMSIZE[kind.sum_dtype] * tile.teams / fit.join_rate,
         (byte / fit.memory, byte / fit.writing * (1 if out.is_vectorisable else fit.ragged_writing)),
-        (fit.launch + (sum(map(bool, passes)) + kind.reductions) * fit.pack_launch, packing[0], packing[1]),
+        (
+            fit.launch + (sum(map(bool, passes)) + sum(kind.burden.reductions)) * fit.pack_launch,
+            packing[0],
+            packing[1],
+        ),
         kind.device.l2_bytes or 1,
         fit.scanning
         * parts
@@ -315,7 +328,10 @@ def microseconds(pace: Pace, sizes: Sizes, schedule: Schedule, atomic: bool) -> 
     working, tail, read = 0.0, finish + drain, float(a_bytes + b_bytes)
     if turns := -(-whole_tiles // workers):
         products = steps * _step(pace, sizes, schedule, together, True)
-        between = finish * pace.exposed + max(drain - products, 0)
+        # A team that finishes for longer than the other multiplies holds up every second tile.
+        between = finish * pace.exposed + max(
+            drain - products, (finish - products) / 2 * (pace.tile.teams - 1), 0
+        )
         working = turns * products + (turns - (not shared)) * between
     if shared:
         share, pieces = -(-shared // sharers), 1 + bool(sharers % (shared // steps))

@@ -12,6 +12,7 @@ from anylt.backends.triton.arguments import (
     Routing,
     line_pitch,
 )
+from anylt.backends.triton.burden import can_come_as_boxes, work_of
 from anylt.backends.triton.stored import Form
 from anylt.backends.triton.tiling import Tile, Tiling
 from anylt.device import Device
@@ -43,11 +44,11 @@ TWIN_TILES = (
     Tile(128, 64, 64, 4),
     Tile(128, 128, 64, 4),
 )
-LAB = {"loading": 40, "least": 4, "run": 256}
 
 #: The barriers and the compiler's own scratch.
 _RESERVED_BYTES = 1024
 _MIN_STAGES, _ENOUGH_STAGES = 2, 4
+_SHORTEST_RUN = 64
 #: What each thread of a block gets if it has one group of four warps.
 _REGISTERS = 512
 
@@ -62,6 +63,8 @@ class Routes(NamedTuple):
     stages: int
     #: The columns of a band that are finished at a time.
     run: int
+    #: The epilogue's inputs come by tensor map where they can, a band ahead.
+    boxes_inputs: bool = False
 
 
 def _lines_bytes(rows: int, columns: int, by_rows: bool) -> int:
@@ -79,8 +82,11 @@ def registers_at_launch(groups: int, tile: Tile) -> int:
     return _REGISTERS // (groups * tile.resident) // 8 * 8
 
 
-def routes(a: Form, out: Form, tile: Tile, width: int, room: int) -> Iterator[Routes]:
-    """The routes that are worth weighing for a tile whose lanes have `width` columns, with `room` in shared memory."""
+def routes(a: Form, out: Form, tile: Tile, width: int, input_bytes: int, room: int) -> Iterator[Routes]:
+    """The routes that are worth weighing for a tile whose lanes have `width` columns, with `room` in shared memory.
+
+    `input_bytes` is a `Burden.boxable_bytes`.
+    """
     a_route, height = "boxes" if a.is_mappable else "lines", 16 * tile.warps
     a_bytes = 2 * tile.m * tile.k if a.is_mappable else _lines_bytes(tile.m, tile.k, a.by_rows)
     stage_bytes = a_bytes + 2 * tile.n * tile.k
@@ -88,8 +94,8 @@ def routes(a: Form, out: Form, tile: Tile, width: int, room: int) -> Iterator[Ro
     aligned = out.is_mappable and out.is_vectorisable
     ways = [("registers", width, 0)]
     if width > 32 and aligned and (a.is_mappable or not a.by_rows) and ITEMSIZE[out.dtype] <= 4:
-        columns, column_bytes = min(width, LAB["run"]), tile.teams * height * ITEMSIZE[out.dtype]
-        while columns > 64 and room - columns * column_bytes < _ENOUGH_STAGES * stage_bytes:
+        columns, column_bytes = width, tile.teams * height * ITEMSIZE[out.dtype]
+        while columns > _SHORTEST_RUN and room - columns * column_bytes < _ENOUGH_STAGES * stage_bytes:
             columns //= 2
         ways = [("boxes", columns, columns * column_bytes)]
     elif width > 32 and out.has_contiguous_lines and out.dtype in HALVES:
@@ -99,6 +105,15 @@ def routes(a: Form, out: Form, tile: Tile, width: int, room: int) -> Iterator[Ro
             continue
         if (stages := (room - out_bytes) // stage_bytes) >= _MIN_STAGES:
             yield Routes(a_route, out_route, min(stages, MAX_STAGES), columns)
+    if (
+        input_bytes
+        and ways[0][0] == "boxes"
+        and tile.resident == 1
+        and (tile.teams == 1 or a_route == "boxes")
+    ):
+        buffer_bytes = tile.teams * height * (width * input_bytes + _SHORTEST_RUN * ITEMSIZE[out.dtype])
+        if (stages := (room - buffer_bytes) // stage_bytes) > _MIN_STAGES:
+            yield Routes(a_route, "boxes", min(stages, MAX_STAGES), _SHORTEST_RUN, boxes_inputs=True)
 
 
 def launch(tiling: Tiling, way: Routes, device: Device) -> Launch:
@@ -111,13 +126,16 @@ def launch(tiling: Tiling, way: Routes, device: Device) -> Launch:
     out_bytes = _lines_bytes(height, way.run, out.by_rows) * out_as_lines
     # Results that are like the last one share its staging.
     boxed = [*itertools.takewhile(lambda x: x.form == out.form and way.out == "boxes", reversed(outs))][::-1]
+    fetched = [
+        x for x in tiling.inputs if way.boxes_inputs and can_come_as_boxes(x.operand, x.form, out.form)
+    ]
     from_registers = outs[: len(outs) - len(boxed) - out_as_lines]
 
     # The groups that load and store hand most of their registers to those that multiply.
     multiplying_groups = tile.teams * tile.warps // 4
     groups = multiplying_groups + 1 + out_as_lines
     at_launch = registers_at_launch(groups, tile)
-    loading, storing = (48, 64) if has_strands else (64, 56) if a_as_lines else (LAB["loading"], 56)
+    loading, storing = (48, 64) if has_strands else (64, 56) if a_as_lines else (40, 56)
     multiplying = (at_launch * groups - loading - storing * out_as_lines) // multiplying_groups
     spare = min(multiplying - tile.m * tile.n // (32 * tile.warps) - (64 if a_as_lines else 40), 64)
     width = tile.n // len(rights)
@@ -132,6 +150,7 @@ def launch(tiling: Tiling, way: Routes, device: Device) -> Launch:
         "b_boxes": tuple(x.boxes(batch, tile.k, width) for x in rights),
         "out_lines": out.matrices(False, vectorised=False) if out_as_lines else None,
         "out_boxes": tuple(x.boxes(batch, height, way.run) for x in boxed),
+        "input_boxes": tuple(x.boxes(batch, height, way.run) for x in fetched),
         **tiling.ending(x.matrices(False, vectorised=x.by_rows) for x in from_registers),
         **tiling.arguments(device),
         "how": Routing(
@@ -145,7 +164,10 @@ def launch(tiling: Tiling, way: Routes, device: Device) -> Launch:
             lines_out_bytes=out_bytes,
             run=way.run,
             # That hides their latency, if registers allow. A second team hides it anyway.
-            inputs_first=held <= spare and tile.teams == 1,
+            inputs_first=held <= spare and tile.teams == 1 and not way.boxes_inputs,
+            fetched=sum(1 << index for index, x in enumerate(tiling.inputs) if x in fetched),
+            input_box_bytes=height * way.run * sum(x.operand.itemsize for x in fetched),
+            loops=tile.teams > 1 and work_of(tiling.problem.epilogue) >= len(rights) / 2,
             teams=tile.teams,
         ),
         "STAGES": way.stages,

@@ -55,6 +55,7 @@ class Point(NamedTuple):
             "split": schedule.split,
             "xcc_mapping": tiling.chiplets > 1,
             "atomic": tiling.atomic,
+            "boxed_inputs": bool(self.routes and self.routes.boxes_inputs),
             "planes": "+".join(str(x.pieces) for x in self.planes),
         }
         return Algorithm("triton", self.kernel, (*knobs.items(), *(x for x in rare.items() if x[1])))

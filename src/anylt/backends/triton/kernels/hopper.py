@@ -17,7 +17,7 @@ from anylt.backends.triton.arguments import Boxes, Ending, FixUp, Matrices, Rout
 from anylt.backends.triton.kernels import common, lines, lines_in, lines_out, own_memory, rings
 from anylt.backends.triton.kernels.compat import tma_load
 from anylt.backends.triton.kernels.ending import halves
-from anylt.backends.triton.kernels.hopper_ending import finish_band, indices, inputs_of_runs
+from anylt.backends.triton.kernels.hopper_ending import allocate, fetch_run, finish_band, indices, load_first
 from anylt.schedule import Schedule
 
 
@@ -199,8 +199,8 @@ def _multiply_lines(
 @gluon.jit
 def _compute(
     a: Matrices,
-    exits: "tuple[Matrices, tuple[Boxes, ...]]",
-    stagings: tensor,
+    exits: "tuple[tensor, ...]",
+    buffers: "tuple[tensor, ...]",
     ending: Ending,
     EPILOGUE: constexpr,
     tiles: Tiles,
@@ -220,20 +220,20 @@ def _compute(
     layout: constexpr = columns.type.layout
     worker = common.this_worker(tiles, schedule)
     whole, turns, begin, end = common.assignment(worker, schedule)
-    stage, phase, lines_phase = worker * 0, worker * 0, worker * 0 + 1
+    stage, phase, finished = worker * 0, worker * 0, worker * 0
+    runs: constexpr = BLOCK_N // B_LANES // how.run
     for turn in range(team, turns, how.teams):
         tile, first, last = common.piece(worker, turn, whole, begin, end, schedule)
         outer, inner, top, left = common.locate(tile, tiles, BLOCK_M // A_LANES, BLOCK_N // B_LANES)
         if turn == team:
             common.await_previous_kernel(True)
-        inputs = (
-            inputs_of_runs(ending, (outer, inner, top, left), how, BLOCK_N // B_LANES)
-            if how.inputs_first
-            else ()
-        )
-        complete = last - first == schedule.depth
-        if not complete:
+        corner = (outer, inner, top, left)
+        inputs = load_first(ending, corner, how, runs) if how.inputs_first else ()
+        whole_tile = last - first == schedule.depth
+        if not whole_tile:
             common.claim_counter(fix_up, tile, schedule)
+        for run in gl.static_range(runs if how.input_box_bytes else 0):
+            fetch_run(exits[2], buffers, team, corner, run, whole_tile, how)
 
         zeros = gl.zeros((height, BLOCK_N), gl.float32, layout)
         if how.lines_stage_bytes:
@@ -249,21 +249,26 @@ def _compute(
                 [zeros for ring in memory[2]], last - first, stage, phase, memory, team, how
             )
 
-        if not complete:
+        complete = whole_tile
+        if not whole_tile:
             complete = common.hand_in(bands, held_rows, columns, tile, worker, schedule, fix_up)
             if complete:
+                for run in gl.static_range(runs if how.input_box_bytes else 0):
+                    fetch_run(exits[2], buffers, team, corner, run, complete, how)
                 bands = common.total(bands, held_rows, columns, tile, schedule, fix_up)
         if complete:
-            staging = stagings.index(team) if len(exits[1]) else ()
-            for band in gl.static_range(len(bands) // A_LANES):
-                lanes = bands if A_LANES > 1 else halves(bands[band]) if B_LANES > 1 else (bands[band],)
-                corner = (outer, inner, top + band * height, left)
-                finish_band(lanes, inputs, ending, EPILOGUE, exits, staging, corner, lines_phase, how)
-            lines_phase ^= 1
+            count: constexpr = len(bands) // A_LANES
+            for band in (range if how.loops else gl.static_range)(count):
+                lanes = bands if A_LANES > 1 else halves(bands[0]) if B_LANES > 1 else bands[:1]
+                moved, has_next = (outer, inner, top + band * height, left), gl.to_tensor(band < count - 1)
+                finish_band(
+                    lanes, inputs, ending, EPILOGUE, exits, buffers, moved, (team, finished, has_next), how
+                )
+                bands, finished = bands[1:] + bands[len(bands) - 1 :], finished ^ 1
     if len(exits[1]):
         tma.store_wait(0)
     elif how.lines_out_bytes:
-        lines_out.finish(lines_phase)
+        lines_out.finish(finished ^ 1)
 
 
 @gluon.jit
@@ -305,6 +310,7 @@ def kernel(
     b_boxes: "tuple[Boxes, ...]",
     out_lines: Matrices,
     out_boxes: "tuple[Boxes, ...]",
+    input_boxes: "tuple[Boxes, ...]",
     ending: Ending,
     EPILOGUE: constexpr,
     tiles: Tiles,
@@ -337,13 +343,13 @@ def kernel(
     for _ in gl.static_range(BLOCK_M // (16 * gl.num_warps()) if len(a_boxes) else 0):
         a_rings += (rings.for_boxes(a_boxes[0], STAGES),)  # type: ignore[assignment]
     memory = (full, b_ring, a_rings)
-    stagings = rings.for_boxes(out_boxes[0], how.teams) if len(out_boxes) else ()
+    buffers = allocate(out_boxes, input_boxes, how, BLOCK_N // len(b_boxes) // how.run)
     hopper.fence_async_shared()
 
     # Each role's arguments are spelled out where they are passed: assigning them would unwrap the constants.
     # fmt: off
     _take_roles(
-        (a, (out_lines, out_boxes), stagings, ending, EPILOGUE, tiles, schedule, fix_up, memory,
+        (a, (out_lines, out_boxes, input_boxes), buffers, ending, EPILOGUE, tiles, schedule, fix_up, memory,
          BLOCK_M, BLOCK_N, BLOCK_K, max(len(a_boxes), 1), len(b_boxes), how),
         (a, a_boxes, b_boxes, tiles, schedule, memory, BLOCK_M, BLOCK_N, BLOCK_K, how),
         (out_lines, 16 * gl.num_warps(), how.run, how.out_by_rows, how.interleaved and how.out_by_rows),

@@ -23,12 +23,33 @@ def _normal_cdf(x: tl.tensor) -> tl.tensor:
         return tl.where(x < 0, tail, 1.0 - tail)
 
 
+@triton.jit
+def _logistic(x: tl.tensor) -> tl.tensor:
+    if x.dtype == tl.float64:
+        return 1 / (1 + tl.exp(-x))
+    else:
+        # Neither step needs the care for subnormals that exp and a division take.
+        return libdevice.fast_dividef(1.0, 1.0 + tl.exp2(x * -1.4426950408889634))
+
+
+@triton.jit
+def _tanh(x: tl.tensor) -> tl.tensor:
+    if x.dtype == tl.float64:
+        return libdevice.tanh(x)
+    else:
+        # The library's branches between its two forms, and neighbouring elements seldom take the same.
+        s = x * x
+        near_zero = (((0.0156126365 * s - 0.0522118094) * s + 0.133131167) * s - 0.333325975) * s * x + x
+        return tl.where(s < 0.36, near_zero, 1.0 - 2.0 * _logistic(-2.0 * x))
+
+
+_FUNCTIONS = {"normal_cdf": _normal_cdf, "logistic": _logistic, "tanh": _tanh}
 _PRIMITIVES = {
     **{name: f"tl.{name}({{}})" for name in ("abs", "cos", "erf", "exp", "floor", "log", "sin")},
-    **{name: f"libdevice.{name}({{}})" for name in ("rint", "sqrt", "tanh")},
+    **{name: f"libdevice.{name}({{}})" for name in ("rint", "sqrt")},
     **{name: f"tl.{name}({{}}, {{}}, tl.PropagateNan.ALL)" for name in ("maximum", "minimum")},
     **{f"to_{name}": f"{{0}}.to(tl.{name}).to({{0}}.dtype)" for name in ("float16", "bfloat16", "float32")},
-    "normal_cdf": "normal_cdf({})",
+    **{name: f"{name}({{}})" for name in _FUNCTIONS},
     "relu": "tl.where({0} < 0, 0, {0})",
     "power": "libdevice.pow(*tl.broadcast({}, {}))",
     "where": "tl.where({}, {}, {})",
@@ -139,6 +160,6 @@ class Writer:
         # Triton reads a function's source through `inspect`.
         filename = f"<anylt {name} {hash(tuple(lines))}>"
         linecache.cache[filename] = (0, None, lines, filename)
-        scope = {"tl": tl, "libdevice": libdevice, "normal_cdf": _normal_cdf, "__name__": __name__}
+        scope = {"tl": tl, "libdevice": libdevice, **_FUNCTIONS, "__name__": __name__}
         exec(compile("".join(lines), filename, "exec"), scope)
         return triton.jit(scope[name])
