@@ -30,7 +30,8 @@ def _layer(draw: random.Random) -> Case:
 
 
 def _fused(draw: random.Random) -> Case:
-    tokens = _size(draw, *draw.choice(((1, 512), (256, 2e4), (1024, 2e4))), draw.choice((1, 256)))
+    fewest, most = draw.choice(((1, 512), (256, 2e4), (1024, 2e4)))
+    tokens = _size(draw, fewest, most, draw.choice((1, 256)))
     activation = draw.choice((None, None, "gelu", "gelu", "gelu_tanh", "swiglu", "swiglu", "soft_cap"))
     bias = activation != "swiglu" and draw.random() < 0.6
     n, k = _size(draw, 512, 3e4, 256), _size(draw, 256, draw.choice((2048, 12_000)), 64)

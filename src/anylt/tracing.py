@@ -94,7 +94,7 @@ def value_of(x: Any, truth: bool = False) -> Value:
         )
     if x.is_truth == truth:
         return x
-    return x != 0 if truth else apply("where", x, 1, 0)
+    return apply("not_equal", x, 0) if truth else apply("where", x, 1, 0)
 
 
 def apply(op: str, *operands: Any) -> Value:

@@ -81,6 +81,7 @@ class FunctionCall:
         alpha = 2.0 ** -math.ceil(math.log2(k or 1) / 2)
         wide = {name: np.asarray(x).astype(np.float64) for name, x in (host | own).items()}
         argument = alpha * (wide["a"] @ wide["b"]) + wide.get("bias", 0)
+        self.rank = argument.ndim
         sums = {"a": wide["a"].sum(-1), "b": wide["b"].sum(-2)}
         ops = SimpleNamespace(**vars(NUMPY_OPS), operand_sum=sums.get)
         with np.errstate(all="ignore"):
@@ -127,7 +128,7 @@ class FunctionCall:
                 continue
             # One rounding to the result's dtype, after a few in float32; a sum has many terms to round.
             wanted, info = expected.astype(np.float64), ml_dtypes.finfo(actual.dtype)
-            scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1) if wanted.ndim < 2 else 1
+            scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1) if wanted.ndim < self.rank else 1
             tolerances = {"rtol": float(info.eps) / 2 + 2**-20, "atol": 2**-18 * scale}
             np.testing.assert_allclose(actual.astype(np.float64), wanted, **tolerances)
         assert [name for name, placed in self.placed.items() if not placed.is_untouched()] == []

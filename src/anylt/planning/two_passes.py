@@ -15,7 +15,7 @@ from anylt.request import Request
 from anylt.spec import Spec
 
 #: A vendor's estimate errs low so that ties go to it. With a pass after it, it has no such claim.
-_WITHOUT_FAVOUR = 1.08
+_WITHOUT_FAVOUR = 1.25
 _FINISHERS = ("triton", "native")
 
 

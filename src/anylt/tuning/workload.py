@@ -50,10 +50,10 @@ class Workload:
             shape, strides = (*problem.batch, *problem.shape_of(index)), (*x.batch, x.row, x.column)
             spec = Spec(shape, x.dtype, strides, conjugated=x.conjugated, negated=x.negated)
             self._matrices.append(scratch.view(each.pool, each.first, spec))
-        self._parts = list(self._cut_into_parts())
+        self._parts = parts = list(self._cut_into_parts())
         # A result in one part is computed once for all candidates; a larger one would not fit.
         reference = partial(PartReference, scratch, request, self._telling_scalars, self._matrices)
-        self._reference = lru_cache(1)(lambda index: reference(self._parts[index]))
+        self._reference = lru_cache(1)(lambda index: reference(parts[index]))
 
     def _cut_into_parts(self) -> Iterator[Part]:
         problem = self._request.problem

@@ -53,8 +53,9 @@ class Finisher:
         if not isinstance(value, int | float | complex) or hasattr(value, "shape"):
             return value
         array = library.temporary((1,), self._dtype, self._location)
-        array[...] = value
-        return array
+        # CuPy would fill with plain zeros for -0.0.
+        array[...] = 1
+        return array * value
 
     def _values(self, library: Library, leaves: dict[str, Sequence[Any]]) -> dict[int, Any]:
         """Of the results. Other nodes are dropped after their last use."""
