@@ -5,7 +5,7 @@ import lzma
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from anylt.backends.triton.designs import Design
+from anylt.backends.triton.kinds import Design
 from anylt.backends.triton.space import Point, Space
 from anylt.bench.case import Case
 from anylt.device import Device, Location

@@ -79,15 +79,16 @@ class Value:
         Value("")._refuse_foreign()
 
 
-def value_of(x: Any, truth: bool = False) -> Value:
+def value_of(given: Any, truth: bool = False) -> Value:
     """As a number, or as a truth value."""
-    if type(x) is not Value:
-        if type(x) not in (float, int) and not isinstance(x, numbers.Complex):
+    x: Value = given
+    if type(given) is not Value:
+        if type(given) not in (float, int) and not isinstance(given, numbers.Complex):
             raise InvalidInput(
-                f"an epilogue met a {type(x).__name__}; it computes with its arguments and with numbers, so give "
-                "an array in inputs=, and take it as a parameter of that name"
+                f"an epilogue met a {type(given).__name__}; it computes with its arguments and with numbers, so "
+                "give an array in inputs=, and take it as a parameter of that name"
             )
-        x = Value("constant", (), x)
+        x = Value("constant", (), given)
     elif x.op in FINAL:
         raise InvalidInput(
             "an epilogue can only return a reduction, and not compute with it; make a second call"

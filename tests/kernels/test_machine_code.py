@@ -2,11 +2,12 @@
 
 import pytest
 
+from anylt.backends.triton.ranking import ranked
 from kernels.compiled import compiled
 from kernels.hopper_routes import ROUTES
 from kernels.split_routes import SPLIT_ROUTES
 from support.cases import Case
-from support.kernels import GPUS, launches_of, needs_triton, points_of, tile_size
+from support.kernels import GPUS, launches_of, needs_triton, points_of, space_of, tile_size
 from support.layouts import TRANSPOSED, Layout
 
 pytestmark = [needs_triton, pytest.mark.slow]
@@ -49,11 +50,32 @@ def test_hopper(route):
     assert bool(code.instructions("UTMASTG")) == (route.out == "boxes")
 
 
+@pytest.mark.parametrize(
+    ("tile", "fused"),
+    [
+        ("192x128x64_2teams", {"bias": (3072,), "activation": "gelu"}),
+        ("192x128x64_2teams", {"residual": (4096, 3072)}),
+        ("128x256x64", {"activation": "swiglu"}),
+        ("128x16x128", {"activation": "geglu"}),
+    ],
+)
+def test_hopper_with_an_epilogue(tile, fused):
+    device, rows = GPUS["sm_90"], 16 if "x16x" in tile else 4096
+    case = Case((rows, 768), (768, 3072), "bfloat16", layouts={"b": TRANSPOSED}, **fused)
+    point = next(point for _, point in ranked(space_of(case, device)) if str(point.tiling.tile) == tile)
+    assert_products_overlap(compiled_to_fit(*launches_of(point, device), device))
+    assert point.routes.boxes_inputs == ("residual" in fused)
+
+
 @pytest.mark.parametrize("route", SPLIT_ROUTES, ids=str)
 def test_hopper_split(route):
     device = GPUS["sm_90"]
     *passes, launch = launches_of(route.points(route.case(), device)[-1], device)
-    code = compiled_to_fit(launch, device)
+    # The plain path may spill; the loop of products may not.
+    code = compiled_to_fit(launch, device, _FULL_EPILOGUE_SPILL_BYTES)
+    every = code.instructions("")
+    products = [index for index, text in enumerate(every) if text.startswith("HGMMA")]
+    assert not [x for x in every[products[0] - 120 : products[-1] + 80] if x.startswith(("LDL", "STL"))]
     assert {".BF16" in text for text in code.instructions("HGMMA")} == {"2" not in route.planes}
     assert_products_overlap(code)
     for each in (code, *(compiled_to_fit(x, device) for x in passes)):

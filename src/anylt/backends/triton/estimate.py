@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from anylt.backends.triton.designs import Design, Kind
+from anylt.backends.triton.kinds import Design, Kind
 from anylt.backends.triton.stored import Form
 from anylt.backends.triton.tiling import Tile
 from anylt.cost import CONSTANTS, Rates, overlapped

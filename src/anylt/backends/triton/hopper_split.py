@@ -85,7 +85,7 @@ def launch(
             parts=parts,
         ),
         "STAGES": way.stages,
-        "SLOTS": way.stages if planes else _SLOTS,
+        "SLOTS": _SLOTS,
         "PREPARING_REGISTERS": 40 if planes else 72,
     }
     # Single warps share a group.

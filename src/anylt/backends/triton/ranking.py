@@ -7,7 +7,8 @@ from functools import lru_cache
 from typing import Any
 
 from anylt.backends.triton import estimate, estimate_small
-from anylt.backends.triton.designs import Design, Kind, designs_for
+from anylt.backends.triton.designs import designs_for
+from anylt.backends.triton.kinds import Design, Kind
 from anylt.backends.triton.space import Point, Space
 from anylt.cost import Rates, copy_seconds
 from anylt.schedule import Schedule

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from anylt.backends.base import Algorithm, Knob, Rejection
 from anylt.backends.triton import elementwise, hopper, hopper_split, portable, small
 from anylt.backends.triton.arguments import WORKSPACE, Launch
-from anylt.backends.triton.designs import Design, Kind, designs_for
+from anylt.backends.triton.designs import designs_for
+from anylt.backends.triton.kinds import Design, Kind
 from anylt.backends.triton.packing import Packing
 from anylt.backends.triton.planes import Planes
 from anylt.backends.triton.stored import Form, Stored
