@@ -18,6 +18,9 @@ def test_every_family_passes_and_then_serves(target, monkeypatch, tmp_path):
     plan = call.plan()
     kernels = {algorithm.kernel for algorithm in plan.algorithms()} | {"pack", "small"}
     families = [self_test.Family(kernel, "float16", "float32") for kernel in sorted(kernels)]
+    single = Call(target, Case(dtype="float32")).plan()
+    for kernel in {algorithm.kernel for algorithm in single.algorithms()} | {"elementwise"}:
+        families += [self_test.Family(kernel, dtype, dtype) for dtype in ("float32", "complex64")]
 
     monkeypatch.setenv("ANYLT_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(architectures, "PROVEN", ())

@@ -218,8 +218,8 @@ class Splitting(NamedTuple):
     a_planes: bool
     #: The kernel computes the transposed product.
     mirrored: bool
-    #: Chunks are added by Kahan's method.
-    compensates: bool
+    #: There are registers and time for less error: chunks are half as deep, and run in pairs.
+    is_narrow: bool
     #: What tensor maps bring in a step.
     box_bytes: int
     a_by_rows: bool

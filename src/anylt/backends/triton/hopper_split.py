@@ -3,7 +3,14 @@
 from typing import Any
 
 from anylt.backends.triton import hopper
-from anylt.backends.triton.arguments import HEADER_BYTES, MAX_STAGES, OWN_ALIGNMENT, Launch, Splitting
+from anylt.backends.triton.arguments import (
+    HEADER_BYTES,
+    MAX_STAGES,
+    OWN_ALIGNMENT,
+    Integer,
+    Launch,
+    Splitting,
+)
 from anylt.backends.triton.planes import CHUNKS, Planes
 from anylt.backends.triton.stored import Form, Stored
 from anylt.backends.triton.tiling import Tile, Tiling
@@ -24,8 +31,10 @@ TILES = (
 PLANE_TILES = {n: (Tile(128, 64, chunk, 8), Tile(128, 128, chunk, 8)) for n, chunk in CHUNKS.items()}
 #: How many steps of b's pieces are kept, if the kernel splits it.
 _SLOTS = 3
-#: Vendors sum thin products as a tree, which errs less than a plain sum of chunks.
-_COMPENSATED_COLUMNS = 32
+#: Vendors sum thin products as a tree, which errs less than the tensor cores do on a whole chunk.
+_NARROW_COLUMNS = 32
+#: With few tiles they cut K into many parts, which errs less than a plain sum of this many steps.
+_FEW_WAVES, _LONG_STEPS = 4, 48
 
 
 def routes(a: Form, tile: Tile, planes: int, room: int) -> hopper.Routes:
@@ -62,6 +71,10 @@ def launch(
         blocks[index] = split.packed, side, tile.k * parts
     (b_lines, b_run, b_bytes), (a_lines, a_run, a_bytes) = (_lines(problem.batch, *block) for block in blocks)
     scales = [x.scales.transposed() if is_a else x.scales for is_a, x in enumerate(planes) if x.scales]
+    has_few_tiles = (
+        tiling.schedule.whole_tiles + tiling.schedule.shared_tiles < _FEW_WAVES * device.compute_units
+    )
+    is_narrow = tile.n * parts <= _NARROW_COLUMNS and not batch_invariant
     arguments = {
         "a": a.matrices(False, vectorised=False),
         "a_lines": a_lines,
@@ -70,13 +83,14 @@ def launch(
         "scales": tuple(x.matrices(False, broadcasts=True, vectorised=False) for x in scales),
         **tiling.ending(x.matrices(False, vectorised=x.by_rows) for x in tiling.outs),
         **tiling.arguments(device),
+        "long_steps": Integer(_LONG_STEPS if has_few_tiles or batch_invariant else tiling.schedule.depth + 1),
         "how": Splitting(
             pieces=pieces,
-            chunk=CHUNKS[pieces],
+            chunk=CHUNKS[pieces] // (1 + is_narrow),
             planes=bool(planes),
             a_planes=len(planes) > 1,
             mirrored=mirrored,
-            compensates=tile.n * parts <= _COMPENSATED_COLUMNS and not batch_invariant,
+            is_narrow=is_narrow,
             box_bytes=a_bytes * (len(planes) or 1) + b_bytes * (pieces if planes else problem.epilogue.lanes),
             a_by_rows=a.by_rows or len(planes) > 1,
             b_by_rows=b.by_rows and not planes,

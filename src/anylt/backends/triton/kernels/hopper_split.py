@@ -1,7 +1,7 @@
 """The persistent float32 and complex64 product on warp-group matrix instructions: see `pieces`.
 
 The multiplying warps split a in their registers. b is split by the loading warps, or arrives as planes of pieces.
-Each chunk of K is summed by the tensor cores from zero, and added to the total outside them, since they truncate.
+Each chunk of K is summed by the tensor cores, and added to the total outside them, since they truncate.
 """
 
 from triton.experimental import gluon
@@ -42,33 +42,87 @@ def _read_chunk(sums: tensor, slot: tensor, how: Splitting, START: constexpr) ->
 
 
 @gluon.jit
-def _multiply_chunk(
-    sums: tensor, memory: "tuple[tensor, ...]", stage: tensor, slot: tensor, how: Splitting, START: constexpr
-) -> tensor:
-    a_rings, piece_rings = memory[1], memory[2]
+def _start_chunk(
+    part: tensor,
+    carries: tensor,
+    memory: "tuple[tensor, ...]",
+    at: "tuple[tensor, ...]",
+    how: Splitting,
+    START: constexpr,
+) -> "tuple[tensor, ...]":
+    """The running products, which start from `part` if it `carries`; and what undoes the scale of a's rows."""
+    a_rings, piece_rings, inverse = memory[1], memory[2], carries
+    stage, slot = at
     if how.a_planes:
         left = [rings.as_matrix(ring.index(stage), True) for ring in a_rings]
     else:
-        x = _read_chunk(sums, a_rings[0].index(stage), how, START)
+        x = _read_chunk(part, a_rings[0].index(stage), how, START)
         if how.pieces == 3:
             left = pieces.thirds(x * pieces.LIFT)
         else:
             scale, inverse = pieces.scales(gl.max(gl.abs(x), 1))
+            inverse = gl.convert_layout(inverse * pieces.LIFT, gl.SliceLayout(1, part.type.layout))[:, None]
             left = pieces.halves(x * scale[:, None])
-    part = gl.zeros_like(sums)
     for product in gl.static_range(3 * how.pieces - 3):
         y = piece_rings[pieces.factor(how.pieces, how.mirrored, product, 1)].index(slot)
         part = hopper.warpgroup_mma(
             left[pieces.factor(how.pieces, how.mirrored, product, 0)],
             rings.as_matrix(y, how.b_by_rows).slice(START, how.chunk),
             part,
-            use_acc=product > 0,
+            use_acc=True if product else carries,
             is_async=True,
         )
-    part = hopper.warpgroup_mma_wait(0, deps=[part])
-    if how.pieces == 2 and not how.a_planes:
-        part *= gl.convert_layout(inverse * pieces.LIFT, gl.SliceLayout(1, sums.type.layout))[:, None]
-    return part
+    return part, inverse
+
+
+@gluon.jit
+def _sum_and_residue(x: tensor, y: tensor) -> tensor:
+    """As assembly, or the compiler would share the sum with steps that need no residue, and copy it in those too."""
+    text: constexpr = "add.rn.f32 $0, $2, $3; sub.rn.f32 $1, $2, $0; add.rn.f32 $1, $1, $3;"
+    return gl.inline_asm_elementwise(text, "=&r,=&r,r,r", [x, y], (gl.float32, gl.float32), True, 1)
+
+
+@gluon.jit
+def _multiply(
+    sums: tensor,
+    steps: tensor,
+    long_steps: tensor,
+    place: "tuple[tensor, ...]",
+    memory: "tuple[tensor, ...]",
+    how: Splitting,
+    BLOCK_K: constexpr,
+) -> "tuple[tensor, ...]":
+    """What rounding takes from the sums is carried into the next chunk: Kahan's method, with no registers of its own.
+
+    Wide tiles do that only in a sum of `long_steps` or more, and in its last third, where most of the error arises.
+    """
+    stage, phase, slot = place
+    part, carries, plain_steps = sums, steps < 0, gl.where(steps < long_steps, steps, steps - steps // 3)
+    for step in range(steps):
+        own_memory.wait(own_memory.STAGE_PREPARED + stage, phase)
+        for start in gl.static_range(0, BLOCK_K, how.chunk * (1 + how.is_narrow)):
+            running, inverse = _start_chunk(part, carries, memory, (stage, slot), how, start)
+            if how.is_narrow:
+                other = _start_chunk(
+                    gl.zeros_like(sums), False, memory, (stage, slot), how, start + how.chunk
+                )[0]
+                part, other = hopper.warpgroup_mma_wait(0, deps=[running, other])
+                part += other
+            else:
+                part = hopper.warpgroup_mma_wait(0, deps=[running])
+            if start + how.chunk * (1 + how.is_narrow) == BLOCK_K:
+                own_memory.arrive(stage, 1)
+            if how.pieces == 2:
+                sums += part if how.a_planes else part * inverse
+            else:
+                carries = gl.to_tensor(True) if how.is_narrow else step >= plain_steps
+                if carries:
+                    sums, part = _sum_and_residue(sums, part)
+                else:
+                    sums += part
+        stage, phase = rings.advance(stage, phase, memory[0].shape[0])
+        slot = rings.advance(slot, phase, memory[2][0].shape[0])[0]
+    return sums, (stage, phase, slot)
 
 
 @gluon.jit
@@ -97,6 +151,7 @@ def _compute(
     tiles: Tiles,
     schedule: Schedule,
     fix_up: FixUp,
+    long_steps: tensor,
     memory: "tuple[tensor, ...]",
     how: Splitting,
     BLOCK_M: constexpr,
@@ -108,7 +163,7 @@ def _compute(
     rows, columns = _row_of(held_rows, how), gl.arange(0, BLOCK_N, gl.SliceLayout(0, layout))[None, :]
     worker = common.this_worker(tiles, schedule)
     whole, turns, begin, end = common.assignment(worker, schedule)
-    stage, phase, slot = worker * 0, worker * 0, worker * 0
+    place = (worker * 0, worker * 0, worker * 0)
     for turn in range(turns):
         tile, first, last = common.piece(worker, turn, whole, begin, end, schedule)
         outer, inner, top, left = common.locate(tile, tiles, BLOCK_M, BLOCK_N)
@@ -119,18 +174,7 @@ def _compute(
             common.claim_counter(fix_up, tile, schedule)
 
         sums = gl.zeros((BLOCK_M, BLOCK_N), gl.float32, layout)
-        excess = sums
-        for _ in range(last - first):
-            own_memory.wait(own_memory.STAGE_PREPARED + stage, phase)
-            for start in gl.static_range(0, BLOCK_K, how.chunk):
-                part = _multiply_chunk(sums, memory, stage, slot, how, start)
-                if how.compensates:
-                    part -= excess
-                    excess = sums + part - sums - part
-                sums += part
-            own_memory.arrive(stage, 1)
-            stage, phase = rings.advance(stage, phase, memory[0].shape[0])
-            slot = rings.advance(slot, phase, memory[2][0].shape[0])[0]
+        sums, place = _multiply(sums, last - first, long_steps, place, memory, how, BLOCK_K)
 
         top, left = own_memory.unforeseen(top), own_memory.unforeseen(left)
         if how.pieces == 3:
@@ -180,6 +224,7 @@ def kernel(
     BLOCK_M: constexpr,
     BLOCK_N: constexpr,
     BLOCK_K: constexpr,
+    long_steps: tensor,
     how: Splitting,
     STAGES: constexpr,
     SLOTS: constexpr,
@@ -219,7 +264,7 @@ def kernel(
     # fmt: off
     gl.warp_specialize(
         [
-            (_compute, (a, b, scales, ending, EPILOGUE, tiles, schedule, fix_up, memory, how,
+            (_compute, (a, b, scales, ending, EPILOGUE, tiles, schedule, fix_up, long_steps, memory, how,
                         BLOCK_M, BLOCK_N, BLOCK_K)),
             (split_feed.prepare, (b, tiles, schedule, memory, how)),
             (split_feed.load, (a_lines, b_lines, (a.rows, b.columns), tiles, schedule, memory, how,
