@@ -167,7 +167,12 @@ class _Trial:
                     (draw or self._integers)(request),
                     _Guarded(self.gpu, request.out.nbytes),
                 )
-                addresses = (*(self.gpu.upload(x.tobytes()) for x in inputs), out.address, workspace.address)
+                # A driver refuses to allocate nothing, which an empty operand is.
+                addresses = (
+                    *(self.gpu.upload(x.tobytes() or _POISON) for x in inputs),
+                    out.address,
+                    workspace.address,
+                )
                 for call in calls:
                     call(addresses, (2, 1), 0)
                 expected = exact.astype(dtypes.to_numpy(request.out.dtype)).reshape(-1, n)

@@ -101,7 +101,14 @@ def _multiply(
     for step in range(steps):
         own_memory.wait(own_memory.STAGE_PREPARED + stage, phase)
         for start in gl.static_range(0, BLOCK_K, how.chunk * (1 + how.is_narrow)):
-            running, inverse = _start_chunk(part, carries, memory, (stage, slot), how, start)
+            running, inverse = _start_chunk(
+                part if how.pieces == 3 else gl.zeros_like(sums),
+                carries if how.pieces == 3 else False,
+                memory,
+                (stage, slot),
+                how,
+                start,
+            )
             if how.is_narrow:
                 other = _start_chunk(
                     gl.zeros_like(sums), False, memory, (stage, slot), how, start + how.chunk
