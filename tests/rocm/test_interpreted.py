@@ -77,3 +77,12 @@ def test_the_self_test_passes_kernels_that_are_right(device, features, family, m
     monkeypatch.setattr(trial, "_ROUNDS", 2)
     with host_as_gpu(device, every_tile=True, features=features):
         assert trial.failure_of(family, _HostMemory(), device) == ""
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_the_self_test_passes_the_split_kernel(dtype, monkeypatch):
+    monkeypatch.setattr(trial, "_K", 528)
+    monkeypatch.setattr(trial, "_ROUNDS", 1)
+    device = replace(SMALL_GPU, compute_units=7)
+    with host_as_gpu(device, every_tile=True, features=FEATURES):
+        assert trial.failure_of(Family("portable_split", dtype, dtype), _HostMemory(), device) == ""

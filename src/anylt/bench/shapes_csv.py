@@ -22,7 +22,7 @@ _LABELS = ("name", "set", "layer")
 _COLUMNS = ("m", "n", "k", "batch", "dtype", "layout", "bias", "activation", "offset", "padding")
 _FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _WEIGHT_LAYOUTS = {"nk": "NT", "kn": "NN"}
-_UNDERSTOOD = {*_COLUMNS, *_LABELS, "weight_layout", "a_t", "b_t", ""}
+_UNDERSTOOD = {*_COLUMNS, *_LABELS, "weight_layout", "form", "a_t", "b_t", ""}
 
 
 def read_shapes(path: Path, defaults: Mapping[str, Any], tokens: Sequence[int] = ()) -> Section:
