@@ -30,8 +30,7 @@ def compiled_to_fit(launch, device, spill_bytes=_TRIVIAL_SPILL_BYTES):
 
 def assert_products_overlap(code):
     """Where the assembler doubts that wgmma is safe, it only warns, and waits for each one: at half the speed."""
-    products = code.instructions("HGMMA")
-    assert [text for text in products if "gsb0" not in text], products
+    assert len(code.instructions(r"WARPGROUP\.DEPBAR")) < len(code.instructions("HGMMA"))
 
 
 @pytest.mark.parametrize("route", ROUTES, ids=str)

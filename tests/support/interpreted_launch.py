@@ -149,7 +149,8 @@ def _elementwise(function):
 
 def _joined(x, axis, joins):
     """The interpreter would call a function of ours for each element."""
-    total = getattr(np, JOINS[joins]).reduce(x.handle.data, axis)
+    # An array, since the interpreter turns an assigned float into a tensor.
+    total = np.asarray(getattr(np, JOINS[joins]).reduce(x.handle.data, axis))
     kind = tl.block_type(x.dtype, list(total.shape)) if total.shape else x.dtype
     return tl.tensor(TensorHandle(np.atleast_1d(total), x.dtype), kind)
 
