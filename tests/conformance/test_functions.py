@@ -281,3 +281,16 @@ def test_an_inputs_name_stays_text():
     assert repr(name) in plan.explain()
     with pytest.raises(lt.InvalidInput, match="is missing"):
         plan(_X, _W)
+
+
+@own_backends
+@pytest.mark.parametrize(
+    ("keep", "expected"),
+    [(lambda x: ops.cast(x, "float32"), lambda x: x), (ops.relu, lambda x: np.maximum(x, 0)), (abs, abs)],
+    ids=["cast", "relu", "abs"],
+)
+def test_a_value_outlives_the_last_use_of_the_product(target, keep, expected):
+    values = np.arange(-32, 32).reshape(8, 8)
+    a, identity = upload(target, values, "float32"), upload(target, np.eye(8), "float32")
+    result = target.matmul(a, identity, epilogue=lambda x: keep(x) + x * 3)
+    np.testing.assert_array_equal(target.arrays.download(result), expected(values) + values * 3)

@@ -143,5 +143,7 @@ class Library(ABC):
         if name == "scale":
             return self.function("where")(operands[1] == 0, 0, x * operands[1])
         if name.startswith("to_"):
-            return self.convert(self.convert(x, name[3:]), dtypes.name_of(x.dtype))
+            own = dtypes.name_of(x.dtype)
+            # Converting to its own dtype would give x itself, which the caller may go on to overwrite.
+            return x * 1 if name[3:] == own else self.convert(self.convert(x, name[3:]), own)
         return self.function(name)(*operands)
