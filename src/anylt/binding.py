@@ -3,21 +3,26 @@
 import itertools
 from collections.abc import Callable, Mapping
 from functools import reduce
+from types import MappingProxyType
 from typing import NamedTuple
 
 from anylt import dtypes
 from anylt.composing import Output, activation_function, compose, halves_the_product, label_of
 from anylt.epilogue import CUSTOM, LEAVES, Epilogue
 from anylt.errors import InvalidInput, Unsupported
+from anylt.modes import Extents
 from anylt.request import UNCONSTRAINED, Constraints, Request, broadcast_shape, operand_names, product_shape
 from anylt.spec import Spec
-from anylt.tracing import Function
+from anylt.subscripts import Subscripts, align
+from anylt.tracing import Function, reduced
 from anylt.views import View
 
 #: The epilogue's inputs that take part in promotion.
 TERMS = ("c", "bias", "residual")
-_COMPLEX_OPERATIONS = (*LEAVES, "add", "subtract", "multiply", "negative", "scale")
+_COMPLEX_OPERATIONS = (*LEAVES, "add", "subtract", "multiply", "negative", "scale", "sum", "product")
 _Promote = Callable[[str, str], str]
+#: Whether b is a weight, as in `linear`; or a contraction's labels.
+Form = bool | Subscripts
 
 
 class Binding(NamedTuple):
@@ -27,6 +32,7 @@ class Binding(NamedTuple):
     #: For each of the request's arrays.
     views: tuple[View, ...]
     outputs: tuple[Output, ...]
+    form: Form = False
 
     @property
     def is_direct(self) -> bool:
@@ -50,6 +56,7 @@ def bind(
     specs: Mapping[str, Spec],
     *,
     linear: bool,
+    subscripts: Subscripts | None = None,
     function: Function = activation_function(None),  # noqa: B008
     out_dtype: str | None = None,
     has_product: bool = True,
@@ -58,28 +65,47 @@ def bind(
     constraints: Constraints = UNCONSTRAINED,
 ) -> Binding:
     """`specs` are by argument name, with an index for those in a tuple. `has_c` is False if beta is zero."""
-    factors = _factors(specs, linear, halves_the_product(function))
-    a, b = (view.spec(specs[view.name]) for view in factors[:2])
-    lanes = len(factors) - 1
-    shape = product_shape(a.shape, b.shape, linear)
-    label = label_of(function)
-    dtype, result, natural = _dtypes(specs, factors, label, out_dtype, promote)
+    halved, label = halves_the_product(function) or "bias[0]" in specs, label_of(function)
+    frame = _contraction(specs, subscripts, halved) if subscripts else _matmul(specs, linear, halved)
+    factors, shape, labelled = frame.factors, frame.shape, frame.labelled
+    lanes, reduction = len(factors) - 1, subscripts.reduction if subscripts and frame.reduced else None
+    terms = [
+        name
+        for name in specs
+        if base_name(name) in TERMS or (base_name(name) == "inputs" and name in labelled)
+    ]
+    only_selects = frame.is_unary and reduction in (None, "max", "min")
+    dtype, result, natural = _dtypes(specs, factors, terms, label, out_dtype, promote, only_selects)
     if label == "relu" and natural.startswith("uint") and result in dtypes.INTEGERS:
         # Nothing unsigned is negative, though the signed sums make large values look so.
         function, label = activation_function(None), None
 
     skipped = {"out", *operand_names(linear)}
     widths = {
-        name: _width(name, spec.shape, shape, lanes, len(b.shape) > 1)
+        name: _width(name, labelled.get(name, View(name)).spec(spec).shape, shape, lanes, frame.has_columns)
         for name, spec in specs.items()
         if base_name(name) not in skipped
     }
     if not has_c:
         widths.pop("c", None)
+    if reduction:
+        function = reduced(function, reduction, frame.reduced)
     epilogue, views, outputs = compose(function, label, tuple(widths.items()), lanes, len(shape))
-    sums = dtypes.sum_dtype(dtype, result)
-    terms = (specs[name].dtype for name in widths if base_name(name) in TERMS)
-    computed = dtypes.epilogue_dtype(sums, result, *terms, *filter(None, (x.cast for x in outputs)))
+    views = tuple(
+        view._replace(axes=labelled[view.name].axes) if view.name in labelled else view for view in views
+    )
+    if subscripts and any(output.operand for output in outputs):
+        raise Unsupported("operand_sum is for matmul and linear; sum the operand with another einsum")
+    if frame.is_unary and has_product:
+        epilogue, views, factors, has_product = (
+            epilogue.after_products(),
+            factors[1:] + views,
+            factors[:2],
+            False,
+        )
+    sums = _ordering_dtype(dtype, result) if only_selects and reduction else dtypes.sum_dtype(dtype, result)
+    held = (specs[name].dtype for name in terms if name in widths)
+    computed = dtypes.epilogue_dtype(sums, result, *held, *filter(None, (x.cast for x in outputs)))
     _check_operations(epilogue, {name: specs[name].dtype for name in widths}, computed)
 
     ordered = {name: spec for name, spec in specs.items() if base_name(name) != "out"}
@@ -99,8 +125,58 @@ def bind(
     names = tuple(view.label for view in views)
     if dtypes.real_of(dtype) != "float32":
         constraints = constraints._replace(precision="full")
-    request = Request(flat, names, epilogue, linear, has_product, dtype, sums, computed, constraints)
-    return Binding(request, ordered, views, outputs)
+    request = Request(
+        flat, names, epilogue, linear, has_product, dtype, sums, computed, constraints, frame.extents
+    )
+    return Binding(request, ordered, views, outputs, subscripts or linear)
+
+
+class _Frame(NamedTuple):
+    """How the factors line up with the result."""
+
+    #: a, and b or its two halves. With no b, a stands in for it.
+    factors: tuple[View, ...]
+    #: Of a lane, before any reduction.
+    shape: tuple[int, ...]
+    has_columns: bool
+    extents: Extents | None = None
+    labelled: Mapping[str, View] = MappingProxyType({})
+    #: The axes that are reduced after the epilogue.
+    reduced: tuple[int, ...] = ()
+    is_unary: bool = False
+
+
+def _matmul(specs: Mapping[str, Spec], linear: bool, halved: bool) -> _Frame:
+    factors = _factors(specs, linear, halved)
+    a, b = (view.spec(specs[view.name]) for view in factors[:2])
+    return _Frame(factors, product_shape(a.shape, b.shape, linear), len(b.shape) > 1)
+
+
+def _contraction(specs: Mapping[str, Spec], subscripts: Subscripts, halved: bool) -> _Frame:
+    views, (kept, summed) = align(subscripts, specs)
+    a, b, is_unary, last = views["a"], views.get("b", views["a"]), "b" not in views, len(kept) - 1
+    factors: tuple[View, ...] = (a, b)
+    if halved:
+        owners = [
+            view for view in dict.fromkeys(factors) if kept and view.spec(specs[view.name]).shape[last] > 1
+        ]
+        if len(owners) != 1 or kept[last] % 2 or (is_unary and summed):
+            raise InvalidInput(
+                f"the result has shape {kept}, and its last axis cannot be taken in halves, as a gate and a value: "
+                "it must be even, and belong to one operand"
+            )
+        halves = (owners[0]._replace(half=half, axis=-1 - len(summed)) for half in range(2))
+        factors, kept = (b if owners[0] == a else a, *halves), (*kept[:last], kept[last] // 2)
+    extents = Extents(kept + summed) if is_unary else Extents(kept, summed)
+    reduced = tuple(range(len(kept), len(extents.kept)))
+    return _Frame(factors, extents.kept, bool(extents.kept), extents, views, reduced, is_unary)
+
+
+def _ordering_dtype(dtype: str, result: str) -> str:
+    """In which the largest or the least is found. Kernels compute with signed integers."""
+    if dtype == "uint64":
+        raise Unsupported("the max and the min of uint64 are not supported; convert it to int64 or float64")
+    return "int64" if dtype == "uint32" else dtypes.sum_dtype(dtype, result)
 
 
 def _factors(specs: Mapping[str, Spec], linear: bool, halved: bool) -> tuple[View, ...]:
@@ -113,7 +189,7 @@ def _factors(specs: Mapping[str, Spec], linear: bool, halved: bool) -> tuple[Vie
                 f"{right} is a pair, {first} and {second}; both must be matrices of one shape and dtype"
             )
         return View(left), View(f"{right}[0]"), View(f"{right}[1]")
-    if not (halved or "bias[0]" in specs):
+    if not halved:
         return View(left), View(right)
     shape, axis = specs[right].shape, -2 if linear else -1
     if len(shape) < 2 or shape[axis] % 2:
@@ -126,31 +202,33 @@ def _factors(specs: Mapping[str, Spec], linear: bool, halved: bool) -> tuple[Vie
 def _dtypes(
     specs: Mapping[str, Spec],
     factors: tuple[View, ...],
+    terms: list[str],
     label: str | None,
     out_dtype: str | None,
     promote: _Promote,
+    only_selects: bool,
 ) -> tuple[str, str, str]:
     """Of the operands once converted, of the result, and of the result without `out_dtype`."""
     a, b = (specs[view.name].dtype for view in factors[:2])
     dtype = promote(a, b)
-    if dtype == "bool":
+    if dtype == "bool" and factors[0].name != factors[1].name:
         raise Unsupported(
             "both operands are bool; convert one of them to an integer or a floating-point dtype"
         )
     eight_bit = dtypes.ITEMSIZE[a] == dtypes.ITEMSIZE[b] == 1
-    terms = (spec.dtype for name, spec in specs.items() if base_name(name) in TERMS)
-    natural = reduce(promote, terms, "int32" if eight_bit else dtype)
-    if label == CUSTOM and natural in dtypes.INTEGERS:
+    widened = eight_bit and (bool(terms) or not only_selects)
+    natural = reduce(promote, (specs[name].dtype for name in terms), "int32" if widened else dtype)
+    if label == CUSTOM and not dtypes.rank(natural):
         natural = "float32" if eight_bit else "float64"
     result = out_dtype or natural
-    if result == "bool" or dtypes.rank(result) < dtypes.rank(natural):
+    if result == "bool" != natural or dtypes.rank(result) < dtypes.rank(natural):
         hint = ", or lt.ops.cast" * (label == CUSTOM)
         raise InvalidInput(
             f"out_dtype={result} cannot hold a {natural} result; use a dtype of the same kind{hint}"
         )
     if label not in (None, CUSTOM) and result in dtypes.COMPLEXES:
         raise Unsupported(f"activation={label!r} needs a real result, and this one is {result}")
-    if label not in (None, "relu") and result in dtypes.INTEGERS:
+    if label not in (None, "relu") and not dtypes.rank(result):
         raise InvalidInput(
             f"activation={label!r} has no {result} result; pass out_dtype='float32', or use 'relu'"
         )

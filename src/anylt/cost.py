@@ -9,6 +9,7 @@ import os
 from typing import NamedTuple
 
 from anylt.device import Device
+from anylt.problem import Problem
 
 CONSTANTS_PATH = os.path.join(os.path.dirname(__file__), "cost.json")
 with open(CONSTANTS_PATH, "rb") as _file:
@@ -23,6 +24,8 @@ _SUSTAINED_CLOCK = 0.77
 #: Operations on 16-bit floats a cycle in one compute unit, for the first of these features that it has.
 _MATRIX_OPERATIONS = {"tensor_memory": 8192, "wgmma": 4096, "matrix_cores": 2048}
 _VECTOR_OPERATIONS = 256
+#: What memory moves at a time, and the side of the tiles in which matrices are moved.
+_SECTOR_BYTES, _TILE_SIDE = 32, 64
 
 
 class Rates(NamedTuple):
@@ -69,3 +72,19 @@ def overlapped(first: float, second: float, sharpness: float) -> float:
 def copy_seconds(nbytes: int, passes: int, device: Device) -> float:
     """Reading and writing `nbytes` in all, in this many launches."""
     return passes and passes * _PASS_LAUNCH_SECONDS + 2 * nbytes / Rates.of(device).memory
+
+
+def scattering_seconds(problem: Problem, device: Device) -> float:
+    """For the parts of sectors that are moved in vain, if a tile of some array has only short contiguous runs."""
+    wasted = 0.0
+    for index, x in enumerate(problem.operands):
+        rows, columns = problem.shape_of(index)
+        steps = [(abs(x.row), x.run(rows, -2)), (abs(x.column), x.run(columns))]
+        if max(problem.m, problem.n, problem.k) <= _TILE_SIDE:
+            steps += zip(map(abs, x.batch), problem.batch, strict=True)
+        run = 1
+        for stride, length in sorted(steps):
+            run *= length if stride == run else 1
+        readings = -(-(problem.m if index else problem.n) // _TILE_SIDE) if index < problem.factors else 2
+        wasted += problem.bytes_of(index) * readings * max(_SECTOR_BYTES / (run * x.itemsize) - 1, 0)
+    return wasted / Rates.of(device).memory

@@ -80,8 +80,28 @@ class Epilogue(NamedTuple):
         inputs = (*(f"sums[{lane}]" for lane in range(self.lanes)), *self.inputs)
         return self._replace(nodes=tuple(map(moved, self.nodes)), inputs=inputs, lanes=1)
 
+    def on_elements(self) -> "Epilogue":
+        """For sums of one term each. It reads the factors as its first inputs."""
+        factors = 1 + self.lanes
+
+        def moved(node: Node) -> Node:
+            if node.op == "sums":
+                return Node("multiply", (0, 1 + node.operands[0]))
+            return node if node.op == "scalar" else Node(node.op, tuple(i + factors for i in node.operands))
+
+        nodes = (*(Node("input", (index,)) for index in range(factors)), *map(moved, self.nodes))
+        results = tuple(result._replace(node=result.node + factors) for result in self.results)
+        inputs = (*(f"factors[{index}]" for index in range(factors)), *self.inputs)
+        return self._replace(nodes=nodes, results=results, inputs=inputs, lanes=1)
+
+    @property
+    def takes_sums(self) -> bool:
+        return any(node.op == "sums" for node in self.nodes)
+
 
 BARE = Epilogue((Node("sums", (0,)), Node("scalar", (ALPHA,)), Node("multiply", (0, 1))), (Result(2),))
+COPY = Epilogue((Node("input", (0,)),), (Result(0),), ("copy",), text="a copy")
+DOT = Epilogue((Node("sums", (0,)),), (Result(0, "sum"),), text="a dot product").on_elements()
 
 
 @lru_cache(256)

@@ -114,9 +114,16 @@ class Reduction(NamedTuple):
     joins: str
     identity: float
 
+    def identity_in(self, dtype: str) -> float:
+        if not dtype.startswith("int") or math.isfinite(self.identity):
+            return self.identity
+        bound = 1 << int(dtype[3:]) - 1
+        return -bound if self.identity < 0 else bound - 1
+
 
 REDUCTIONS = {
     "sum": Reduction("add", 0.0),
+    "product": Reduction("multiply", 1.0),
     "max": Reduction("maximum", -math.inf),
     "min": Reduction("minimum", math.inf),
     #: Of magnitudes.

@@ -122,6 +122,10 @@ def sum(x: Any, axis: Axes = None) -> Value:
     return _reduce("sum", x, axis)
 
 
+def prod(x: Any, axis: Axes = None) -> Value:
+    return _reduce("product", x, axis)
+
+
 def max(x: Any, axis: Axes = None) -> Value:
     return _reduce("max", x, axis)
 

@@ -9,6 +9,9 @@ from anylt.dtypes import ITEMSIZE
 from anylt.epilogue import Epilogue
 from anylt.spec import alignment_of
 
+#: The modes that one index runs through, fastest first: a length and a stride for each.
+Group = tuple[tuple[int, int], ...]
+
 
 class Operand(NamedTuple):
     """A batch of matrices. Strides count elements, and are 0 along an axis that is broadcast or of length 1."""
@@ -21,21 +24,29 @@ class Operand(NamedTuple):
     conjugated: bool = False
     negated: bool = False
     pieces: int = 0
+    #: Empty, or one for each batch mode, the rows and the columns; empty where a single stride says all.
+    groups: tuple[Group, ...] = ()
 
     @property
     def itemsize(self) -> int:
         return ITEMSIZE[self.dtype]
 
     def transposed(self) -> "Operand":
-        return Operand(self.dtype, self.batch, self.column, self.row, *self[4:])
+        groups = self.groups and (*self.groups[:-2], self.groups[-1], self.groups[-2])
+        return Operand(self.dtype, self.batch, self.column, self.row, *self[4:-1], groups)
+
+    def run(self, length: int, axis: int = -1) -> int:
+        """How far a single stride holds along the rows (-2) or the columns, of which there are `length`."""
+        return self.groups[axis][0][0] if self.groups and self.groups[axis] else length
 
     def line_alignment(self, pitch: int) -> int:
         """The alignment in bytes that every line has, in every batch, if lines are `pitch` elements apart."""
-        return alignment_of(self.alignment, math.gcd(pitch, *self.batch) * self.itemsize)
+        slower = (stride for group in self.groups for _, stride in group[1:]) if self.groups else ()
+        return alignment_of(self.alignment, math.gcd(pitch, *self.batch, *slower) * self.itemsize)
 
 
 class Problem(NamedTuple):
-    """out[batch, m, n] = epilogue(a[batch, m, k] @ b[batch, k, n])."""
+    """out[batch, m, n] = epilogue(a[batch, m, k] @ b[batch, k, n]). In a contraction each is a group of modes."""
 
     batch: tuple[int, ...]
     m: int
@@ -75,6 +86,10 @@ class Problem(NamedTuple):
     @property
     def inputs(self) -> dict[str, Operand]:
         return dict(zip(self.epilogue.inputs, self.operands[self.factors :], strict=False))
+
+    @property
+    def is_grouped(self) -> bool:
+        return any(operand.groups for operand in self.operands)
 
     @property
     def batch_size(self) -> int:

@@ -8,6 +8,16 @@ from typing import NamedTuple
 
 from anylt.epilogue import Epilogue
 from anylt.errors import InvalidInput
+from anylt.modes import (
+    Extents,
+    Mode,
+    modes_of,
+    operand_of,
+    pass_groups,
+    product_groups,
+    shared_count,
+    size_of,
+)
 from anylt.problem import Operand, Problem
 from anylt.spec import Spec
 
@@ -45,6 +55,8 @@ class Request:
     sum_dtype: str
     epilogue_dtype: str
     constraints: Constraints = UNCONSTRAINED
+    #: Of a contraction. Without them, a and b are as `numpy.matmul` takes them.
+    extents: Extents | None = None
 
     @property
     def factors(self) -> int:
@@ -57,13 +69,52 @@ class Request:
     @cached_property
     def shape(self) -> tuple[int, ...]:
         """Of each lane's sums."""
+        if self.extents:
+            return self.extents.kept
         return product_shape(self.specs[0].shape, self.specs[1].shape, self.linear)
 
     def with_specs(self, changes: Mapping[int, Spec]) -> "Request":
         return replace(self, specs=tuple(changes.get(i, spec) for i, spec in enumerate(self.specs)))
 
+    @property
+    def multiplies(self) -> bool:
+        return self.has_product and 0 not in (
+            self.extents.summed if self.extents else self.specs[0].shape[-1:]
+        )
+
+    @cached_property
+    def modes(self) -> list[Mode]:
+        assert self.extents is not None
+        return modes_of(self.specs, self.factors, self.extents, self.multiplies)
+
     @cached_property
     def problem(self) -> Problem:
+        return self._contraction() if self.extents else self._matmul()
+
+    def _contraction(self) -> Problem:
+        first = len(self.specs) - len(self.epilogue.results)
+        reduced = range(first, first + self.epilogue.reductions)
+        if self.multiplies:
+            batch, m, n, k = product_groups(self.modes, self.specs).values()
+            batches = [batch]
+        else:
+            (*batches, m, n), k = pass_groups(self.modes, self.specs, reduced), []
+        count = shared_count([*batches, m, n, k])
+        batches = [modes for modes in batches if modes or count]
+        sides = [(m, k), *[(k, n)] * self.epilogue.lanes, *[(m, n)] * (len(self.specs) - self.factors)]
+        operands = (
+            operand_of(
+                spec,
+                at,
+                [*batches, *own],
+                count * (at not in reduced and (self.multiplies or at >= self.factors)),
+            )
+            for at, (spec, own) in enumerate(zip(self.specs, sides, strict=True))
+        )
+        sizes = tuple(map(size_of, batches)), size_of(m), size_of(n), size_of(k) * self.multiplies
+        return Problem(*sizes, tuple(operands), self.epilogue, self.sum_dtype, self.epilogue_dtype)
+
+    def _matmul(self) -> Problem:
         # Each array becomes a list of (length, stride), with the axes that vectors lack put back.
         arrays, unit = [[*zip(spec.shape, spec.strides, strict=True)] for spec in self.specs], (1, 0)
         (a, *bs), rest = arrays[: self.factors], [*arrays[self.factors :], [(n, 0) for n in self.shape]]

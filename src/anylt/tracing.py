@@ -168,3 +168,13 @@ def _check_parameters(function: Any, arguments: Mapping[str, Any]) -> None:
         raise InvalidInput(
             f"the epilogue cannot take the product and inputs {list(arguments)} by name: {error}"
         ) from None
+
+
+def reduced(function: Function, kind: str, axes: tuple[int, ...]) -> Function:
+    """With one of `REDUCTIONS` after it."""
+    (last, *others), steps = function.outputs, function.steps
+    if others or function.returns_tuple or steps[last].op in FINAL:
+        raise InvalidInput(
+            "the equation reduces what the function returns, which must be one value, unreduced"
+        )
+    return Function((*steps, Step("reduce", (last,), (kind, axes))), (len(steps),), False)

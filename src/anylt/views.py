@@ -1,10 +1,23 @@
 """Parts of the caller's arrays, as backends take them."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from anylt.dtypes import ITEMSIZE
 from anylt.spec import Spec, alignment_of
+
+#: For each new axis: its length, and the old axes whose strides add up to its own.
+Axes = tuple[tuple[int, tuple[int, ...]], ...]
+
+
+def shape_and_strides(axes: Axes, strides: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    return tuple([length for length, _ in axes]), tuple([sum([strides[i] for i in old]) for _, old in axes])
+
+
+def restrided(spec: Spec, axes: Axes) -> Spec:
+    shape, strides = shape_and_strides(axes, spec.strides)
+    return replace(spec, shape=shape, strides=strides, pieces=0)
 
 
 class View(NamedTuple):
@@ -16,30 +29,43 @@ class View(NamedTuple):
     axis: int = -1
     #: Where axes of length 1 are then put in, as a reduction takes them out.
     inserted: tuple[int, ...] = ()
+    #: What the array is given before all that.
+    axes: Axes | None = None
 
     @property
     def label(self) -> str:
         return self.name if self.half is None else f"{self.name}, {('first', 'second')[self.half]} half"
 
-    def offset(self, spec: Spec) -> int:
+    def _ordered(self, whole: Spec) -> Spec:
+        return whole if self.axes is None else restrided(whole, self.axes)
+
+    def offset(self, whole: Spec) -> int:
         """In bytes."""
-        return spec.shape[self.axis] // 2 * spec.strides[self.axis] * ITEMSIZE[spec.dtype] if self.half else 0
+        if not self.half:
+            return 0
+        spec = self._ordered(whole)
+        return spec.shape[self.axis] // 2 * spec.strides[self.axis] * ITEMSIZE[spec.dtype]
 
     def spec(self, whole: Spec) -> Spec:
+        spec = self._ordered(whole)
         if self.half is None and not self.inserted:
-            return whole
-        shape, strides = list(whole.shape), list(whole.strides)
+            return spec
+        shape, strides = list(spec.shape), list(spec.strides)
         # Both halves claim the lesser alignment, so that one kernel can read either.
-        alignment = whole.alignment
+        alignment = spec.alignment
         if self.half is not None:
             alignment = alignment_of(alignment, self._replace(half=1).offset(whole))
             shape[self.axis] //= 2
         for axis in self.inserted:
             shape.insert(axis, 1)
             strides.insert(axis, 0)
-        return replace(whole, shape=tuple(shape), strides=tuple(strides), alignment=alignment, pieces=0)
+        return replace(spec, shape=tuple(shape), strides=tuple(strides), alignment=alignment, pieces=0)
 
-    def of(self, array: Any) -> Any:
+    def of(self, array: Any, restride: Callable[[Any, Axes], Any] | None = None) -> Any:
+        """`restride` is the array's `Library.restrided`, which only `axes` need."""
+        if self.axes is not None:
+            assert restride is not None
+            array = restride(array, self.axes)
         if self.half is not None:
             length = array.shape[self.axis] // 2
             part = slice(self.half * length, (self.half + 1) * length)

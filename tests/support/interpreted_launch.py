@@ -150,7 +150,7 @@ def _elementwise(function):
 def _joined(x, axis, joins):
     """The interpreter would call a function of ours for each element."""
     # An array, since the interpreter turns an assigned float into a tensor.
-    total = np.asarray(getattr(np, JOINS[joins]).reduce(x.handle.data, axis))
+    total = np.asarray(getattr(np, JOINS[joins]).reduce(x.handle.data, axis, x.handle.data.dtype))
     kind = tl.block_type(x.dtype, list(total.shape)) if total.shape else x.dtype
     return tl.tensor(TensorHandle(np.atleast_1d(total), x.dtype), kind)
 

@@ -12,6 +12,7 @@ from anylt import dtypes
 from anylt.device import Location
 from anylt.operations import operate
 from anylt.spec import Spec
+from anylt.views import Axes, shape_and_strides
 
 #: The adapter for each array type seen so far.
 LIBRARY_OF_TYPE: dict[type, "Library"] = {}
@@ -87,6 +88,22 @@ class Library(ABC):
     @abstractmethod
     def assign(self, destination: Any, source: Any) -> None:
         """Copy, converting and broadcasting."""
+
+    @abstractmethod
+    def strides_of(self, array: Any) -> Sequence[int]:
+        """In the unit that `strided` takes."""
+
+    @abstractmethod
+    def strided(self, array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        """A view that starts at the array's first element."""
+
+    def restrided(self, array: Any, axes: Axes) -> Any:
+        return self.strided(array, *shape_and_strides(axes, self.strides_of(array)))
+
+    def laid_out(self, memory: Any, spec: Spec) -> Any:
+        """A view of an array that has one axis."""
+        (unit,) = self.strides_of(memory)
+        return self.strided(memory, spec.shape, tuple([unit * stride for stride in spec.strides]))
 
     # Arithmetic, for what the library computes itself. It runs inside `computing`.
 

@@ -1,7 +1,8 @@
 """What NumPy and CuPy have in common."""
 
+import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -11,14 +12,22 @@ from anylt import dtypes
 from anylt.arrays.base import Library
 from anylt.errors import InvalidInput
 
-_REDUCTIONS = {"add": "sum", "maximum": "max", "minimum": "min"}
+_REDUCTIONS = {"add": "sum", "maximum": "max", "minimum": "min", "multiply": "prod"}
 
 
 class NumpyLike(Library):
     xp: ModuleType
 
     def element_strides(self, array: Any) -> list[int]:
-        return [stride // array.itemsize for stride in array.strides]
+        # A field of a packed record has strides that are not whole elements. Bytes keep their ratios true.
+        unit = 1 if math.gcd(*array.strides) % array.itemsize else array.itemsize
+        return [stride // unit for stride in array.strides]
+
+    def strides_of(self, array: Any) -> Sequence[int]:
+        return array.strides  # type: ignore[no-any-return]
+
+    def strided(self, array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        return self.xp.lib.stride_tricks.as_strided(array, shape, strides)
 
     def promote(self, first: str, second: str) -> str:
         if first == second:

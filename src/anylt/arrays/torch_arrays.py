@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -116,6 +116,12 @@ class Torch(Library):
     def assign(self, destination: Any, source: Any) -> None:
         destination.copy_(source)
 
+    def strides_of(self, array: Any) -> Sequence[int]:
+        return array.stride()  # type: ignore[no-any-return]
+
+    def strided(self, array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        return array.as_strided(shape, strides)
+
     def product_dtype(self, dtype: str, location: Location) -> str:
         if location == HOST:
             exact = torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee")
@@ -148,6 +154,8 @@ class Torch(Library):
         return array.expand(shape)
 
     def reduce(self, joins: str, array: Any, axes: tuple[int, ...]) -> Any:
+        if joins == "multiply":
+            return reduce(lambda x, axis: x.prod(axis, keepdim=True), axes, array)
         return getattr(array, _REDUCTIONS[joins])(axes, keepdim=True) if axes else array
 
     def sum_into(self, out: Any, array: Any, axis: int) -> None:

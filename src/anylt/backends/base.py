@@ -125,6 +125,12 @@ class Offer(NamedTuple):
     candidates: Callable[[], Iterable[Candidate | Rejection]]
     #: Called once a plan is made, whichever backend won: starts background work for the calls that may follow.
     prepare: Callable[[], None] = lambda: None
+    #: Where `seconds` is LAST_RESORT, the estimate by which it is weighed against the same backend's other offers.
+    effort: float = 0.0
+
+    @property
+    def comparable(self) -> float:
+        return self.effort if self.seconds == LAST_RESORT else self.seconds
 
 
 class Splitter(NamedTuple):
@@ -139,6 +145,10 @@ class Splitter(NamedTuple):
 
 class Backend(ABC):
     name: str
+    #: It takes contractions as they are. Other backends get them as batches of matrices.
+    takes_modes = False
+    #: It takes requests that multiply nothing.
+    runs_passes = True
 
     def splitter(self, weight: Spec, precision: str, device: Device) -> Splitter | None:
         """For a dense [n, k] weight; None if no kernel would use its pieces."""

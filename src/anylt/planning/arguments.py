@@ -9,7 +9,7 @@ from anylt import ops
 from anylt.arrays import library_of
 from anylt.arrays.base import Library
 from anylt.arrays.presplit import Presplit, values_of
-from anylt.binding import base_name
+from anylt.binding import Form, base_name
 from anylt.composing import activation_function, input_name
 from anylt.device import Location
 from anylt.errors import InvalidInput
@@ -23,7 +23,8 @@ _PAIRS = ("b", "w", "bias")
 
 
 class Arguments(NamedTuple):
-    linear: bool
+    #: Whether b is a weight, as in `linear`; or a contraction's labels.
+    form: Form
     #: With an index for those in a tuple. The outputs are last.
     arrays: dict[str, Any]
     function: Function
@@ -34,10 +35,10 @@ class Arguments(NamedTuple):
     options: dict[str, Any]
 
 
-def named_arrays(linear: bool, a: Any, b: Any, others: Mapping[str, Any]) -> dict[str, Any]:
+def named_arrays(form: Form, a: Any, b: Any, others: Mapping[str, Any]) -> dict[str, Any]:
     """Of `others`, those that are None are left out."""
-    left, right = operand_names(linear)
-    arrays = {left: a}
+    left, right = operand_names(form is True)
+    arrays, has_right = {left: a}, isinstance(form, bool) or "b" in dict(form.labels)
     for name, given in ((right, b), *others.items()):
         if type(given) is tuple and name in (*_PAIRS, "out"):
             if name != "out" and len(given) != 2:
@@ -45,7 +46,7 @@ def named_arrays(linear: bool, a: Any, b: Any, others: Mapping[str, Any]) -> dic
                     f"{name} is a tuple of {len(given)}; it can be an array, or a gate's and a value's"
                 )
             arrays |= {f"{name}[{index}]": array for index, array in enumerate(given)}
-        elif given is not None or name == right:
+        elif given is not None or (name == right and has_right):
             arrays[name] = given
     return arrays
 
@@ -64,10 +65,10 @@ def split_inputs(inputs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def gather(
-    linear: bool,
+    form: Form,
     /,
     a: Any,
-    b: Any,
+    b: Any = None,
     *,
     c: Any = None,
     bias: Any = None,
@@ -99,9 +100,7 @@ def gather(
         function, found = trace(epilogue, tuple(arrays), named)
         scalars += (x if isinstance(x, int | float) else _plain(x) for x in found)
     others |= {input_name(name): array for name, array in arrays.items()} | {"out": out}
-    return Arguments(
-        linear, named_arrays(linear, a, b, others), function, tuple(scalars), tuple(named), options
-    )
+    return Arguments(form, named_arrays(form, a, b, others), function, tuple(scalars), tuple(named), options)
 
 
 def _plain(constant: numbers.Complex) -> complex:

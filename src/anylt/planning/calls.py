@@ -85,13 +85,13 @@ def call(
 
 
 def _key_of(arguments: Arguments) -> Hashable | None:
-    linear, arrays, function, scalars, _, options = arguments
+    form, arrays, function, scalars, _, options = arguments
     try:
         fingerprints = [LIBRARY_OF_TYPE[type(array)].fingerprint(array) for array in arrays.values()]
         zeros = scalars[0] == 0, scalars[1] == 0
         key = (
             function,
-            linear,
+            form,
             *zeros,
             *arrays,
             *fingerprints,

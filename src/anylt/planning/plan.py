@@ -20,6 +20,7 @@ from anylt.planning.options import Options, checked_workspace_limit, parse_optio
 from anylt.planning.selection import Choice, Selection
 from anylt.planning.viewing import on_callers_arrays
 from anylt.probe.live import device_at, resolve_location
+from anylt.request import operand_names
 
 
 def _never(*arrays: Any) -> bool:
@@ -48,6 +49,7 @@ class Plan:
         self._absent = tuple(name not in self._specs for name in TERMS)
         #: Each of its arrays is an argument of its own.
         self._is_plain = not any("[" in name or name in ("alpha", "beta") for name in self._specs)
+        self._is_plain &= operand_names(self._request.linear)[1] in self._specs
         self._bare = all(self._absent) and self._is_plain
         # A guard and an executor for calls without and with `out`, from the last arrays that were checked in full.
         self._allocating: tuple[Callable[..., bool], Executor] = _never, _never
@@ -105,7 +107,7 @@ class Plan:
     def __call__(
         self,
         a: Any,
-        b: Any,
+        b: Any = None,
         *,
         c: Any = None,
         bias: Any = None,
@@ -157,7 +159,7 @@ class Plan:
         if "beta" in self._specs:
             others["beta"], beta = beta, None
         others |= {input_name(name): array for name, array in own.items()} | {"out": out}
-        named = named_arrays(self._request.linear, a, b, others)
+        named = named_arrays(self._binding.form, a, b, others)
         names, arrays = [*self._specs][: None if out is not None else self._input_count], (*named.values(),)
         if [*named] != names:
             self._refuse_names([*named], names)
@@ -236,13 +238,14 @@ class Plan:
                 )
         numbers = (scalar_for(value, "a number of the epilogue", dtype) for value in given[2:])
         # An empty sum is zero whatever alpha is.
-        return (alpha if request.problem.k else 1, beta, *numbers)
+        return (alpha if request.multiplies or not request.epilogue.takes_sums else 1, beta, *numbers)
 
 
 def bound_to(arguments: Arguments, described: Described, options: Options) -> Binding:
     return bind(
         described.specs,
-        linear=arguments.linear,
+        linear=arguments.form is True,
+        subscripts=None if isinstance(arguments.form, bool) else arguments.form,
         function=arguments.function,
         out_dtype=options.out_dtype,
         has_product=arguments.scalars[0] != 0,

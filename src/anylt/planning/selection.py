@@ -8,7 +8,7 @@ from anylt import backends
 from anylt.backends.base import LAST_RESORT, Candidate, Launcher, NotCompiled, Offer, Rejection
 from anylt.device import Device
 from anylt.errors import BackendNotFound, Unsupported
-from anylt.planning.two_passes import offer_of
+from anylt.planning.arranging import offer_of
 from anylt.request import Request
 from anylt.tuned import store
 

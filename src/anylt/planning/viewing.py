@@ -19,12 +19,18 @@ def on_callers_arrays(launch: Launcher, binding: Binding, location: Location) ->
     views = [(index_of[view.name], view) for view in binding.views]
     places = [(index, view.offset(binding.specs[view.name])) for index, view in views]
     others = [
-        *(_filling(index_of[x.name], x.reduction) for x in binding.outputs if x.reduction and is_empty),
+        *(
+            _filling(index_of[x.name], x.reduction, binding.request.epilogue_dtype)
+            for x in binding.outputs
+            if x.reduction and is_empty
+        ),
         *(_summing(binding, index_of, x.name, x.operand) for x in binding.outputs if x.operand),
     ]
 
     def launch_on_views(library: Library, arrays: Any, addresses: tuple[int, ...], scalars: Scalars) -> None:
-        parts = LazyArrays(len(views), lambda at: views[at][1].of(library.plain(arrays[views[at][0]])))
+        parts = LazyArrays(
+            len(views), lambda at: views[at][1].of(library.plain(arrays[views[at][0]]), library.restrided)
+        )
         moved = tuple([addresses[index] + offset for index, offset in places]) if addresses else ()
         launch(library, parts, moved, scalars)
         for other in others:
@@ -34,9 +40,9 @@ def on_callers_arrays(launch: Launcher, binding: Binding, location: Location) ->
     return launch_on_views
 
 
-def _filling(index: int, reduction: str) -> Callable[[Library, Sequence[Any]], None]:
+def _filling(index: int, reduction: str, dtype: str) -> Callable[[Library, Sequence[Any]], None]:
     def fill(library: Library, arrays: Sequence[Any]) -> None:
-        arrays[index][...] = REDUCTIONS[reduction].identity
+        arrays[index][...] = REDUCTIONS[reduction].identity_in(dtype)
 
     return fill
 

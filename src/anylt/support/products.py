@@ -10,10 +10,10 @@ from anylt.device import HOST, Device, Location
 from anylt.errors import BackendNotFound, InvalidInput, Unsupported
 from anylt.operations import ACTIVATIONS, GATED_ACTIVATIONS
 from anylt.planning.arguments import describe, gather
+from anylt.planning.arranging import offer_of
 from anylt.planning.options import parse_options
 from anylt.planning.plan import bound_to
 from anylt.planning.selection import default_workspace_limit
-from anylt.planning.two_passes import offer_of
 from anylt.probe import inventory
 from anylt.probe.answer import Support
 from anylt.probe.architectures import typical_device

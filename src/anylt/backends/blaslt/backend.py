@@ -97,6 +97,8 @@ class _Product:
 
 
 class BlasLt(Backend):
+    runs_passes = False
+
     def __init__(self, vendor: Vendor) -> None:
         self.name, self.vendor = vendor.name, vendor
 

@@ -7,11 +7,11 @@ from typing import Any
 from anylt import dtypes
 from anylt.arrays.base import Library
 from anylt.backends.base import LAST_RESORT, Algorithm, Backend, Candidate, Copy, Offer, Scalars
-from anylt.backends.native import integers
+from anylt.backends.native import estimate, integers
 from anylt.backends.native.finishing import Finisher
 from anylt.backends.native.panels import Panel, cut_to_fit, slices_of_k
 from anylt.device import Device, Location
-from anylt.epilogue import BARE
+from anylt.epilogue import BARE, COPY
 from anylt.errors import Unsupported
 from anylt.request import Request
 
@@ -32,6 +32,9 @@ class _Launcher:
         #: The batches share b and can be the rows of one product. NumPy would run a small one for each.
         self.folds_batch = len(a.shape) > 2 and math.prod(b.shape[:-2]) == 1 and not request.problem.batch
         self.has_epilogue = request.epilogue != BARE
+        self.takes_sums = request.epilogue.takes_sums
+        #: With an alpha of 1, if it takes one.
+        self.only_copies = request.epilogue.nodes in (COPY.nodes, BARE.after_products().nodes) and is_single
         #: The library's matmul is all there is to do.
         self.bare = (
             self.direct
@@ -60,6 +63,9 @@ class _Launcher:
             return
         request = self.request
         with library.computing(self.location):
+            if self.only_copies and scalars[0] == 1:
+                library.assign(library.plain(arrays[-1]), library.plain(arrays[2]))
+                return
             # Wider than planned while one of the library's global switches lowers its precision.
             dtype = request.sum_dtype
             if not self.integer:
@@ -105,7 +111,7 @@ class _Launcher:
             self._run_panel(library, panel, dtype, step, scalars)
 
     def _run_panel(self, library: Library, panel: Panel, dtype: str, step: int, scalars: Scalars) -> None:
-        sums = [self._sums(library, panel.a, b, panel.shape, dtype, step) for b in panel.bs]
+        sums = [self._sums(library, panel.a, b, panel.shape, dtype, step) for b in panel.bs * self.takes_sums]
         self.finish(library, sums, panel.others, panel.shape, scalars)
 
     def _sums(
@@ -153,7 +159,7 @@ class Native(Backend):
             copies=launcher.copies(),
             in_place=True,
         )
-        return Offer(candidate.seconds, lambda: [candidate])
+        return Offer(candidate.seconds, lambda: [candidate], effort=estimate.seconds(request.problem, device))
 
 
 BACKENDS = {"native": Native()}

@@ -27,7 +27,7 @@ class Finisher:
         """Comes before the first panel."""
         for result, out in zip(self._epilogue.results, outs, strict=True):
             if result.reduction:
-                out[...] = REDUCTIONS[result.reduction].identity
+                out[...] = REDUCTIONS[result.reduction].identity_in(self._dtype)
 
     def __call__(
         self,

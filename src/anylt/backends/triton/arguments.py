@@ -22,7 +22,7 @@ OWN_ALIGNMENT = 128
 HEADER_BYTES = 2 * OWN_ALIGNMENT
 
 #: The operations that join partial results. Triton cannot keep their names in a tuple.
-JOINS = ("add", "maximum", "minimum")
+JOINS = ("add", "maximum", "minimum", "multiply")
 
 TRITON_TYPES = {
     "float16": "fp16",
@@ -118,6 +118,38 @@ class Matrices(NamedTuple):
     #: The pointer to a second such batch. Its columns and these take turns, `turn` at a time.
     twin: Any = None
     turn: Any = None
+    #: For each of the four strides whose index runs through more than one mode.
+    outer_modes: Any = None
+    inner_modes: Any = None
+    row_modes: Any = None
+    column_modes: Any = None
+
+    def transposed(self) -> "Matrices":
+        sides = {"row": self.column, "column": self.row, "rows": self.columns, "columns": self.rows}
+        return self._replace(**sides, row_modes=self.column_modes, column_modes=self.row_modes)
+
+
+class Divisor(NamedTuple):
+    """A 64-bit one as it is; else n // divisor is the upper half of 2n * factor, shifted right."""
+
+    factor: Any
+    shift: Any
+
+    @classmethod
+    def of(cls, divisor: int, wide: bool = False) -> "Divisor":
+        if wide:
+            return cls(Integer(divisor, True), None)
+        shift = (divisor - 1).bit_length()
+        return cls(Integer(-(-(1 << 31 + shift) // divisor) - (1 << 32)), Integer(shift))
+
+
+class Modes(NamedTuple):
+    """An offset is the index times the first mode's stride, plus a jump for each time that a later one advances."""
+
+    divisors: Any
+    jumps: Any
+    #: If the first mode is contiguous: in runs of how many aligned elements.
+    run: int
 
 
 class Batch(NamedTuple):
@@ -233,7 +265,20 @@ class Splitting(NamedTuple):
 
 BRANCHES = {
     x.__name__: x
-    for x in (Matrices, Batch, Tiles, FixUp, Boxes, Partials, Ending, Routing, Splitting, Schedule)
+    for x in (
+        Matrices,
+        Divisor,
+        Modes,
+        Batch,
+        Tiles,
+        FixUp,
+        Boxes,
+        Partials,
+        Ending,
+        Routing,
+        Splitting,
+        Schedule,
+    )
 }
 
 

@@ -108,12 +108,16 @@ class _Options:
         self.constraints = request.constraints
         self.staging = Staging(request, conversions(request))
         problem = self.staging.request.problem
+        if problem.is_grouped and len(problem.batch) > _KERNEL_BATCH_MODES:
+            raise Unsupported("its reductions keep too many different sets of axes")
         self.problem, self.loop = problem.split_batch(_KERNEL_BATCH_MODES)
         reduced = self.loop.steps[-len(problem.epilogue.results) :][: problem.epilogue.reductions]
         if any(0 in steps for steps in reduced):
             raise Unsupported("it reduces over at most two batch axes that cannot be merged")
         self.space = Space(self.problem, device, features, self.constraints)
         self._staging_seconds = cost.copy_seconds(self.staging.nbytes, len(self.staging.copies), device)
+        if request.extents and request.multiplies:
+            self._staging_seconds += cost.scattering_seconds(problem, device)
         points = ranked(self.space)
         #: The best point within the workspace limit, if there is one.
         self.best = next((x for x in points if x[1].tiling.workspace_bytes <= workspace_limit), None)
@@ -178,12 +182,18 @@ def _features(device: Device) -> frozenset[str]:
 
 
 class Triton(Backend):
-    name = "triton"
+    name, takes_modes = "triton", True
 
     def offer(self, request: Request, device: Device, workspace_limit: int) -> Offer:
         features = _features(device)
         if 0 in request.shape:
             return empty_offer(self.name)
+        if (
+            request.extents
+            and request.multiplies
+            and (conversions(request) or not request.problem.is_grouped)
+        ):
+            raise Unsupported("it is no more than a product of matrices, or needs a copy anyway")
         options = _Options(request, device, features, workspace_limit)
         if options.best is None:
             raise Unsupported(options.refusal(workspace_limit))

@@ -98,7 +98,7 @@ def routes(a: Form, out: Form, tile: Tile, width: int, input_bytes: int, room: i
         while columns > _SHORTEST_RUN and room - columns * column_bytes < _ENOUGH_STAGES * stage_bytes:
             columns //= 2
         ways = [("boxes", columns, columns * column_bytes)]
-    elif width > 32 and out.has_contiguous_lines and out.dtype in HALVES:
+    elif width > 32 and out.has_contiguous_lines and not out.is_grouped and out.dtype in HALVES:
         ways = [("lines", width, _lines_bytes(height, width, out.by_rows)), *ways * (aligned and out.by_rows)]
     for out_route, columns, out_bytes in ways:
         if tile.teams * tile.resident > 1 and "lines" in (a_route, out_route):

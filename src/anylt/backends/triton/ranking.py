@@ -24,9 +24,8 @@ def ranked(space: Space) -> Iterator[tuple[float, Point]]:
     """With their seconds. Schedules are weighed only once a lower bound on them is the least figure left."""
     if not space.designs:
         nbytes = sum(map(space.problem.bytes_of, range(len(space.problem.operands))))
-        yield from (
-            (copy_seconds(nbytes // 2, 1, space.device), point) for point in space.elementwise_points()
-        )
+        seconds = copy_seconds(nbytes // 2, 1 + space.problem.epilogue.reductions, space.device)
+        yield from ((seconds, point) for point in space.elementwise_points())
     rates, paces = _paces(space.kind) if space.designs else (Rates.of(space.device), [])
     sizes, arrivals = estimate.Sizes.of(space.problem), itertools.count()
     heap: list[tuple[Any, ...]] = [

@@ -163,6 +163,11 @@ class Space:
         complexes = {x.dtype in COMPLEXES for x in problem.operands[0 if problem.k else problem.factors :]}
         if len(complexes) > 1 or (True in complexes and problem.epilogue.lanes > 1):
             return "its arrays must be all real, or all complex with no halves taken"
+        if problem.epilogue.reductions and problem.epilogue_dtype in COMPLEXES:
+            return "it does not reduce complex numbers"
+        reduced = problem.operands[-len(problem.epilogue.results) :][: problem.epilogue.reductions]
+        if any(stride == 0 for x in reduced for group in x.groups for _, stride in group):
+            return "a reduction must keep all of a group of modes, or none"
         if problem.epilogue.reductions and self.constraints.batch_invariant:
             return "the order of a reduction depends on the tile, which batch_invariant=True forbids"
         return ""
@@ -180,13 +185,13 @@ class Space:
         )
         transposed = not next(along, self._stored[-1]).by_rows
         problem, stored = self._oriented(transposed, self._stored)
-        tile = elementwise.tile_for(problem)
-        tiles = problem.batch_size * ceil_div(problem.m, tile.m) * ceil_div(problem.n, tile.n)
-        tiling = Tiling(problem, stored, tile, Schedule.of(tiles, 1, self._most_blocks), 0, piece=tile[:2])
+        tiling = elementwise.tiling_for(problem, stored, self.device, self._most_blocks)
         yield Point("elementwise", tiling, (), transposed, constraints=self.constraints)
 
     def _why_not_small(self) -> str:
         problem = self.problem
+        if problem.is_grouped:
+            return "takes no groups of modes"
         if self.constraints.batch_invariant:
             return "batch_invariant=True needs a kernel that takes any number of rows"
         if problem.factors + len(problem.epilogue.results) > 3 or problem.epilogue.reductions:

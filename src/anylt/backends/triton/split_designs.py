@@ -46,7 +46,7 @@ def _orientations(kind: Kind) -> Iterator[tuple[bool, int, int]]:
 def _hopper_split_lanes(kind: Kind) -> Iterator[Design]:
     """The halves of a block of b come by tensor map, each as wide as a swizzle."""
     a, b, _ = kind.forms
-    for pack in sorted({(False, not b.is_mappable), (not a.is_mappable, not b.is_mappable)}):
+    for pack in sorted({(a.is_grouped, not b.is_mappable), (not a.is_mappable, not b.is_mappable)}):
         for tile in fitting_tiles([tile for tile in hopper_split.TILES if tile.n >= 64], kind.m, kind.n):
             routes = hopper_split.routes(kind.oriented(False, pack)[0], tile, 0, room_for(kind, tile))
             yield Design("hopper_split", tile, False, pack, routes)
@@ -63,9 +63,12 @@ def hopper_split_designs(kind: Kind) -> Iterator[Design]:
     for transposed, m, n in [(False, kind.m, kind.n)] if fixed else _orientations(kind):
         for planes in (0, 3) if keeps_all_bits else (0, 3, 2):
             tiles = [tile.of(dtype) for tile in hopper_split.PLANE_TILES.get(planes, hopper_split.TILES)]
-            left, right = (not x.is_mappable for x in kind.oriented(transposed, UNPACKED)[:2])
-            right &= not planes
-            for packs in sorted({UNPACKED, (False, right), (left, right)}):
+            a, b, _ = kind.oriented(transposed, UNPACKED)
+            # The loading warps have too few registers to follow groups of modes.
+            left, right = not a.is_mappable, not (b.is_mappable or planes)
+            for packs in sorted(
+                {(a.is_grouped, b.is_grouped and right), (a.is_grouped, right), (left, right)}
+            ):
                 pack = packs[::-1] if transposed else packs
                 for tile in fitting_tiles(tiles, max(m, 64), n):
                     routes = hopper_split.routes(

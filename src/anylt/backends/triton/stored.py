@@ -1,11 +1,22 @@
 """Where an operand is for one launch, and how kernels can reach it."""
 
+import itertools
 import math
+import operator
 from typing import NamedTuple
 
-from anylt.backends.triton.arguments import STRAND_MARGIN, Address, Boxes, Integer, Matrices, TensorMap
+from anylt.backends.triton.arguments import (
+    STRAND_MARGIN,
+    Address,
+    Boxes,
+    Divisor,
+    Integer,
+    Matrices,
+    Modes,
+    TensorMap,
+)
 from anylt.dtypes import COMPLEXES, REAL_OF
-from anylt.problem import Operand
+from anylt.problem import Group, Operand
 from anylt.spec import FULL_ALIGNMENT, alignment_of
 
 #: In elements. They keep the coordinates of `Stored.strands` within 31 bits.
@@ -16,6 +27,17 @@ def _span(operand: Operand, batch: tuple[int, ...], rows: int, columns: int) -> 
     """The elements from an operand's first to its last, if no stride is negative."""
     axes = zip((*batch, rows, columns), (*operand.batch, operand.row, operand.column), strict=True)
     return 1 + sum((length - 1) * stride for length, stride in axes)
+
+
+def modes_argument(group: Group, wide: bool, multiple: int = 1, is_line: bool = False) -> Modes:
+    """`multiple` divides every stride but that of a line's first mode, and that mode's length."""
+    divisors = itertools.accumulate((length for length, _ in group[:-1]), operator.mul)
+    jumps = (stride - math.prod(before) for before, (_, stride) in itertools.pairwise(group))
+    return Modes(
+        tuple(Divisor.of(divisor, wide) for divisor in divisors),
+        tuple(Integer(jump, True, multiple) for jump in jumps),
+        multiple * is_line,
+    )
 
 
 class Form(NamedTuple):
@@ -30,17 +52,22 @@ class Form(NamedTuple):
     is_mappable: bool = True
     #: Its lines are misaligned, but the Hopper kernel can load them as they are.
     is_shiftable: bool = False
+    #: Only pointers can reach it: see `Operand.groups`.
+    is_grouped: bool = False
 
     @classmethod
     def of(cls, operand: Operand, batch: tuple[int, ...], rows: int, columns: int) -> "Form":
         row, column, size = operand.row, operand.column, operand.itemsize
-        if rows == 1 or columns == 1:
+        if (rows == 1 or columns == 1) and not (operand.groups and row and column):
             by_rows = (rows == 1) == (abs(column if rows == 1 else row) <= 1)
         else:
             by_rows = row == 0 or 0 < abs(column) <= abs(row)
         lines, length, pitch, step = (rows, columns, row, column) if by_rows else (columns, rows, column, row)
-        contiguous = step == 1 or length == 1
+        contiguous = step == 1 or (length == 1 and not operand.groups)
         alignment = operand.line_alignment(pitch) if contiguous else min(size, FULL_ALIGNMENT // 2)
+        if operand.groups:
+            piece = alignment_of(alignment, operand.run(length, -1 if by_rows else -2) * size)
+            return cls(operand.dtype, by_rows, contiguous, piece, is_mappable=False, is_grouped=True)
         aligned = alignment == FULL_ALIGNMENT
         strides = (pitch, *operand.batch)
         forwards = min(strides) >= 0 and (pitch >= length or lines == 1)
@@ -104,19 +131,19 @@ class Stored(NamedTuple):
         """
         if self.operand.dtype in COMPLEXES:
             reals = self.as_reals()
-            if self.operand.column == 1:
+            if reals.operand.column == 1:
                 return reals.matrices(wide, vectorised=vectorised, broadcasts=broadcasts)
             return reals._pairs(wide, broadcasts)
         if not self.by_rows:
-            x = self.transposed().matrices(wide, vectorised=vectorised, broadcasts=broadcasts)
-            return Matrices(x.pointer, x.outer, x.inner, x.column, x.row, x.columns, x.rows)
+            return self.transposed().matrices(wide, vectorised=vectorised, broadcasts=broadcasts).transposed()
         operand, size = self.operand, self.operand.itemsize
-        contiguous = operand.column == 1 or (self.columns == 1 and not broadcasts)
-        alignment = alignment_of(self.line_alignment, self.columns * size) if contiguous and vectorised else 1
+        contiguous = operand.column == 1 or (self.columns == 1 and not (broadcasts or operand.groups))
+        run_bytes = operand.run(self.columns) * size
+        alignment = alignment_of(self.line_alignment, run_bytes) if contiguous and vectorised else 1
         multiple = math.ceil(alignment / size)
         row, *batch = (Integer(stride, True, multiple) for stride in (operand.row, *operand.batch))
         outer, inner = [0, 0, *batch][-2:]
-        return Matrices(
+        x = Matrices(
             Address(self.source, operand.dtype, self.offset, multiple * size),
             outer,
             inner,
@@ -125,20 +152,35 @@ class Stored(NamedTuple):
             Integer(self.rows, wide),
             Integer(self.columns, wide, multiple),
         )
+        for name, group in zip(("column", "row", "inner", "outer"), reversed(operand.groups), strict=False):
+            if group:
+                is_line = name == "column" and contiguous
+                stride = 1 if is_line else Integer(group[0][1], True, multiple)
+                x = x._replace(
+                    **{name: stride, f"{name}_modes": modes_argument(group, wide, multiple, is_line)}
+                )
+        return x
 
     def as_reals(self) -> "Stored":
         """With a complex number as two columns. Unless they were contiguous, `column` is the stride between pairs."""
         dtype, batch, row, column, alignment, *_ = self.operand
         if dtype not in COMPLEXES:
             return self
-        column = 1 if column == 1 else 2 * column
-        operand = Operand(REAL_OF[dtype], tuple(2 * stride for stride in batch), 2 * row, column, alignment)
+        groups = tuple(
+            tuple((length, 2 * stride) for length, stride in group) for group in self.operand.groups
+        )
+        column = 1 if column == 1 and not any(groups[-1:]) else 2 * column
+        strides = tuple(2 * stride for stride in batch), 2 * row, column
+        operand = Operand(REAL_OF[dtype], *strides, alignment, groups=groups)
         form = self.form._replace(dtype=operand.dtype, by_rows=True)
         return self._replace(operand=operand, columns=2 * self.columns, form=form)
 
     def _pairs(self, wide: bool, broadcasts: bool) -> Matrices:
         x = self.matrices(wide, vectorised=False, broadcasts=broadcasts)
-        return x._replace(column=Integer(self.operand.column + (self.operand.column == 1), True), paired=True)
+        column = (
+            x.column if x.column_modes else Integer(self.operand.column + (self.operand.column == 1), True)
+        )
+        return x._replace(column=column, paired=True)
 
     def as_factor(self, wide: bool, signs: int, *, vectorised: bool = True) -> Matrices:
         """`matrices` for the right operand."""

@@ -6,7 +6,7 @@ from triton.language import constexpr, tensor
 
 from anylt.backends.triton.arguments import Matrices
 from anylt.backends.triton.kernels.common import await_previous_kernel, pointers
-from anylt.backends.triton.kernels.ending import identity, joined
+from anylt.backends.triton.kernels.ending import identity, join, joined
 
 
 @triton.jit
@@ -21,15 +21,16 @@ def kernel(
     COLUMNS: constexpr,
     EARLY_START: constexpr,
 ) -> None:
+    nothing: constexpr = identity(JOINS, partials.dtype.element_ty)
     await_previous_kernel(EARLY_START)
     for block in range(tl.program_id(0).to(kept.dtype), tl.cdiv(kept, COLUMNS), tl.num_programs(0)):
         places = block * COLUMNS + tl.arange(0, COLUMNS)
-        total = tl.full((ROWS, COLUMNS), identity(JOINS), partials.dtype.element_ty)
+        total = tl.full((ROWS, COLUMNS), nothing, partials.dtype.element_ty)
         for start in range(0, count, ROWS):
             rows = start + tl.arange(0, ROWS)[:, None]
             inside = (rows < count) & (places < kept)
-            part = tl.load(partials + rows * kept + places, inside, identity(JOINS))
-            total = joined(tl.join(total, part), 2, JOINS)
+            part = tl.load(partials + rows * kept + places, inside, nothing)
+            total = join(total, part, JOINS)
         lines, column = places // out.columns, places % out.columns
         batch, row = lines // out.rows, lines % out.rows
         where = pointers(out, batch // inner_length, batch % inner_length, row, column)

@@ -5,7 +5,7 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 
 from anylt import schedule as _schedule
-from anylt.backends.triton.arguments import Boxes, FixUp, Matrices, Tiles
+from anylt.backends.triton.arguments import Boxes, Divisor, FixUp, Matrices, Modes, Tiles
 from anylt.schedule import Schedule
 
 assignment = triton.jit(_schedule.assignment)
@@ -58,14 +58,53 @@ def locate(tile: tensor, tiles: Tiles, BLOCK_M: constexpr, BLOCK_N: constexpr) -
 
 
 @triton.jit
-def pointers(x: Matrices, outer: tensor, inner: tensor, rows: tensor, columns: tensor) -> tensor:
-    start = x.pointer + (outer * x.outer + inner * x.inner)
-    if x.signs is not False:
-        return start + (rows >> 1) * x.row + (columns >> 1) * x.column + ((rows ^ columns) & 1)
-    elif x.paired:
-        return start + rows * x.row + ((columns >> 1) * x.column + (columns & 1))
+def quotient(index: tensor, by: Divisor) -> tensor:
+    if by.shift is False:
+        return index // by.factor
     else:
-        return start + rows * x.row + columns * x.column
+        upper = tl.umulhi(index.to(tl.uint32) * 2, by.factor.to(tl.uint32))
+        return (upper >> by.shift.to(tl.uint32)).to(tl.int32)
+
+
+@triton.constexpr_function
+def _along(shape: "tuple[int, ...]", count: int) -> list[int]:
+    return [min(int(getattr(length, "value", length)), count) for length in shape]
+
+
+@triton.jit
+def offsets(index: tensor, stride: tensor, modes: Modes) -> tensor:
+    if modes is False:
+        return index * stride
+    else:
+        total = index * stride
+        for mode in tl.static_range(len(modes.jumps)):
+            total += quotient(index, modes.divisors[mode]) * modes.jumps[mode]
+        if modes.run > 0 and len(total.shape) > 0:
+            # With runs of one, the claim of two only tells which way neighbouring threads should go.
+            total = tl.max_contiguous(total, _along(total.shape, modes.run + (modes.run == 1)))
+            total = tl.multiple_of(total, _along(total.shape, modes.run))
+        return total
+
+
+@triton.jit
+def _pointers_from(
+    first: tensor, x: Matrices, outer: tensor, inner: tensor, rows: tensor, columns: tensor
+) -> tensor:
+    start = first + (offsets(outer, x.outer, x.outer_modes) + offsets(inner, x.inner, x.inner_modes))
+    if x.signs is not False:
+        start += offsets(rows >> 1, x.row, x.row_modes)
+        return start + offsets(columns >> 1, x.column, x.column_modes) + ((rows ^ columns) & 1)
+    else:
+        start += offsets(rows, x.row, x.row_modes)
+        if x.paired:
+            return start + (offsets(columns >> 1, x.column, x.column_modes) + (columns & 1))
+        else:
+            return start + offsets(columns, x.column, x.column_modes)
+
+
+@triton.jit
+def pointers(x: Matrices, outer: tensor, inner: tensor, rows: tensor, columns: tensor) -> tensor:
+    return _pointers_from(x.pointer, x, outer, inner, rows, columns)
 
 
 @triton.jit
@@ -90,9 +129,9 @@ def as_factor(lines: tensor, signs: tensor, BY_ROWS: constexpr) -> tensor:
 def load(x: Matrices, outer: tensor, inner: tensor, rows: tensor, columns: tensor) -> tensor:
     """With zeros outside the matrix."""
     if x.twin is not False:
-        start = tl.where(columns & x.turn == 0, x.pointer, x.twin) + (outer * x.outer + inner * x.inner)
+        start = tl.where(columns & x.turn == 0, x.pointer, x.twin)
         columns = columns // (2 * x.turn) * x.turn + columns % x.turn
-        places = start + rows * x.row + columns * x.column
+        places = _pointers_from(start, x, outer, inner, rows, columns)
     else:
         places = pointers(x, outer, inner, rows, columns)
     values = tl.load(places, (rows < x.rows) & (columns < x.columns), 0)

@@ -6,7 +6,35 @@ from triton.language import constexpr, tensor
 
 from anylt.backends.triton.arguments import Ending, Tiles
 from anylt.backends.triton.kernels.common import await_previous_kernel, locate
-from anylt.backends.triton.kernels.ending import finish
+from anylt.backends.triton.kernels.ending import finish, identity, join, load_inputs, store_results
+
+
+@triton.jit
+def _fold(
+    ending: Ending,
+    EPILOGUE: constexpr,
+    zeros: tensor,
+    at: "tuple[tensor, ...]",
+    tiles: Tiles,
+    sides: "tuple[tensor, ...]",
+) -> tensor:
+    """Joins, element by element, all the tiles that lie a whole number of grids after this one."""
+    outer, inner, top, left, rows, columns = at
+    to = ending.partials[0]
+    dtype: constexpr = to.places.pointer.dtype.element_ty
+    nothing: constexpr = identity(to.joins, dtype)
+    total = tl.full(zeros.shape, nothing, dtype)
+    down = tl.cdiv(sides[0] - top, tiles.down * zeros.shape[0])
+    across = tl.cdiv(sides[1] - left, tiles.across * zeros.shape[1])
+    for turn in range(down * across):
+        row = top + turn // across * tiles.down * zeros.shape[0]
+        column = left + turn % across * tiles.across * zeros.shape[1]
+        inputs = load_inputs(ending.inputs, (outer, inner, row, column, rows, columns))
+        x = EPILOGUE((zeros, zeros), ending.scalars, inputs)[0]
+        total = join(
+            total, tl.where((row + rows < sides[0]) & (column + columns < sides[1]), x, nothing), to.joins
+        )
+    return total
 
 
 @triton.jit
@@ -15,6 +43,7 @@ def kernel(
     EPILOGUE: constexpr,
     tiles: Tiles,
     count: tensor,
+    folded: "tuple[tensor, ...]",
     ROWS: constexpr,
     COLUMNS: constexpr,
     EARLY_START: constexpr,
@@ -24,4 +53,7 @@ def kernel(
         outer, inner, top, left = locate(tile, tiles, ROWS, COLUMNS)
         zeros = tl.zeros((ROWS, COLUMNS), tl.int8)
         at = (outer, inner, top, left, tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :])
-        finish(ending, EPILOGUE, (zeros, zeros), at)
+        if folded is False:
+            finish(ending, EPILOGUE, (zeros, zeros), at)
+        else:
+            store_results(ending, (_fold(ending, EPILOGUE, zeros, at, tiles, folded),), at)

@@ -51,25 +51,42 @@ def _minimum(x: tensor, y: tensor) -> tensor:
     return tl.minimum(x, y, tl.PropagateNan.ALL)
 
 
+@triton.jit
+def _product(x: tensor, y: tensor) -> tensor:
+    return x * y
+
+
+@triton.jit
+def join(x: tensor, y: tensor, JOINS: constexpr) -> tensor:
+    """See `arguments.JOINS`."""
+    if JOINS == 0:
+        return x + y
+    elif JOINS == 3:
+        return x * y
+    else:
+        return _maximum(x, y) if JOINS == 1 else _minimum(x, y)
+
+
 @triton.constexpr_function
-def identity(joins: int) -> float:
-    return (0.0, float("-inf"), float("inf"))[joins]
+def identity(joins: int, dtype: tl.dtype) -> float:
+    if dtype.is_int():
+        return (0, dtype.get_int_min_value(), dtype.get_int_max_value(), 1)[joins]
+    return (0.0, float("-inf"), float("inf"), 1.0)[joins]
 
 
 @triton.jit
 def joined(x: tensor, AXIS: constexpr, JOINS: constexpr) -> tensor:
-    """See `arguments.JOINS`."""
     if JOINS == 0:
         return tl.sum(x, AXIS)
     else:
-        return tl.reduce(x, AXIS, _maximum if JOINS == 1 else _minimum)
+        return tl.reduce(x, AXIS, _maximum if JOINS == 1 else _minimum if JOINS == 2 else _product)
 
 
 @triton.jit
 def _leave_partial(to: Partials, x: tensor, at: "tuple[tensor, ...]") -> None:
     outer, inner, top, left, rows, columns = at
     has_row, has_column = top + rows < to.rows, left + columns < to.columns
-    x = tl.where(has_row & has_column, x, identity(to.joins))
+    x = tl.where(has_row & has_column, x, identity(to.joins, x.dtype))
     row, column = top // x.shape[0], left // x.shape[1]
     if to.over_rows and to.over_columns:
         store(to.places, outer, inner, row, column, joined(joined(x, 1, to.joins), 0, to.joins))
