@@ -64,7 +64,7 @@ def _merged(modes: list[Mode]) -> list[Mode]:
     # A mode can only continue one with smaller strides.
     merged: list[Mode] = []
     ends: dict[tuple[str, tuple[int, ...]], int] = {}
-    for mode in sorted(modes[::-1], key=lambda mode: sum(map(abs, mode.strides))):
+    for mode in sorted(modes, key=lambda mode: (sum(map(abs, mode.strides)), -mode.axes[0])):
         place = ends.pop((mode.role, mode.strides), len(merged))
         if place < len(merged):
             first = merged[place]
