@@ -1,11 +1,12 @@
 """One matmul API over cuBLASLt, hipBLASLt, generated kernels and the host's BLAS."""
 
 from anylt import ops
-from anylt.api import linear, matmul, plan, presplit, tune
+from anylt.api import einsum, elementwise, linear, matmul, plan, presplit, reduce, tensordot, transpose, tune
 from anylt.arrays.presplit import Presplit
 from anylt.backends.base import Algorithm
 from anylt.device import Device
 from anylt.errors import BackendNotFound, Error, InvalidInput, Unsupported
+from anylt.planning.einsum_plan import EinsumPlan
 from anylt.planning.plan import Plan
 from anylt.probe.answer import Support
 from anylt.spec import Spec
@@ -17,6 +18,7 @@ __all__ = [
     "Algorithm",
     "BackendNotFound",
     "Device",
+    "EinsumPlan",
     "Error",
     "InvalidInput",
     "Plan",
@@ -25,12 +27,17 @@ __all__ = [
     "Support",
     "Unsupported",
     "devices",
+    "einsum",
+    "elementwise",
     "linear",
     "matmul",
     "ops",
     "plan",
     "presplit",
+    "reduce",
     "supported_archs",
     "supports",
+    "tensordot",
+    "transpose",
     "tune",
 ]

@@ -3,9 +3,19 @@
 from typing import TYPE_CHECKING, Any
 
 from anylt.arrays.presplit import Presplit
+from anylt.equations import Equation, as_integers, deinterleave, tensordot_equation, transpose_equation
 from anylt.planning import presplitting
 from anylt.planning.arguments import gather
 from anylt.planning.calls import call
+from anylt.planning.contractions import (
+    Combination,
+    checked_operands,
+    checked_reduction,
+    equation_among,
+    gather_contraction,
+    with_function,
+)
+from anylt.planning.einsum_plan import make_einsum_plan
 from anylt.planning.plan import Plan, make_plan
 
 if TYPE_CHECKING:
@@ -33,7 +43,7 @@ def matmul(
     Options: epilogue, inputs, out_dtype, backend, device, workspace_limit, precision, batch_invariant,
     compute_units, atomic.
     """
-    return call(False, a, b, c, bias, None, out, alpha, beta, activation, options)
+    return call(False, (a, b), c, bias, None, out, alpha, beta, activation, options)
 
 
 def linear(
@@ -50,7 +60,90 @@ def linear(
 
     Takes the options of `matmul`.
     """
-    return call(True, x, w, None, bias, residual, out, 1, 1, activation, options)
+    return call(True, (x, w), None, bias, residual, out, 1, 1, activation, options)
+
+
+def einsum(
+    equation: Any,
+    /,
+    *operands: Any,
+    c: Any = None,
+    alpha: Any = 1,
+    beta: Any = 1,
+    bias: Any = None,
+    activation: str | None = None,
+    residual: Any = None,
+    out: Any = None,
+    **options: Any,
+) -> Any:
+    """activation(alpha * numpy.einsum(equation, *operands) + beta * c + bias) + residual, as a new array.
+
+    The interleaved form, `einsum(a, [0, 1], b, [1, 2], [0, 2])`, works too. Takes the options of `matmul`; and for
+    three or more operands `optimize`, a search of opt_einsum's or a path, and `memory_limit`, in bytes.
+    """
+    if not isinstance(equation, str):
+        equation, operands = deinterleave((equation, *operands))
+    return call(equation, operands, c, bias, residual, out, alpha, beta, activation, options)
+
+
+def _contract(
+    form: Equation,
+    operands: tuple[Any, ...],
+    /,
+    c: Any = None,
+    bias: Any = None,
+    residual: Any = None,
+    out: Any = None,
+    alpha: Any = 1,
+    beta: Any = 1,
+    activation: Any = None,
+    **options: Any,
+) -> Any:
+    return call(form, operands, c, bias, residual, out, alpha, beta, activation, options)
+
+
+def tensordot(a: Any, b: Any, axes: Any = 2, **arguments: Any) -> Any:
+    """As `numpy.tensordot`. Takes the keywords of `einsum`."""
+    if not (hasattr(a, "shape") and hasattr(b, "shape")):
+        a, b = checked_operands(a, b)
+    return _contract(tensordot_equation(a.shape, b.shape, as_integers(axes, 2)), (a, b), **arguments)
+
+
+def transpose(a: Any, axes: Any = None, **arguments: Any) -> Any:
+    """As `numpy.transpose`, but into a C-contiguous array. Takes the keywords of `einsum`."""
+    if not hasattr(a, "shape"):
+        (a,) = checked_operands(a)
+    order = None if axes is None else as_integers(axes)
+    return _contract(transpose_equation(len(a.shape), order), (a,), **arguments)
+
+
+def elementwise(equation: str, function: Any, /, *operands: Any, out: Any = None, **options: Any) -> Any:
+    """function(*operands) for each element, with the operands lined up by their labels.
+
+    The function computes with `lt.ops`, as an epilogue does. The output must have every label.
+    """
+    options = with_function(options, function)
+    return call(Combination(equation, None), operands, None, None, None, out, 1, 1, None, options)
+
+
+def reduce(
+    equation: str,
+    /,
+    *operands: Any,
+    op: str = "sum",
+    function: Any = None,
+    c: Any = None,
+    alpha: Any = 1,
+    beta: Any = 1,
+    out: Any = None,
+    **options: Any,
+) -> Any:
+    """alpha * op(function(*operands)) + beta * c, where op runs over the labels that the output lacks.
+
+    `op` is "sum", "product", "max" or "min". `function` is as in `elementwise`; one operand needs none.
+    """
+    form = Combination(equation, checked_reduction(op), not (type(alpha) is int and alpha == 1))
+    return call(form, operands, c, None, None, out, alpha, beta, None, with_function(options, function))
 
 
 def presplit(w: Any, *, axis: int = -1, precision: str = "full") -> Presplit:
@@ -63,8 +156,8 @@ def presplit(w: Any, *, axis: int = -1, precision: str = "full") -> Presplit:
 
 def plan(
     a: Any,
-    b: Any,
-    *,
+    b: Any = None,
+    *operands: Any,
     c: Any = None,
     alpha: Any = 1,
     beta: Any = 1,
@@ -76,13 +169,15 @@ def plan(
 ) -> Plan:
     """Choose and build an algorithm for `matmul` on arrays like these. Any array may be given as a `Spec`.
 
+    With an equation first, or in the interleaved form, it plans `einsum`, and the plan is called with the operands.
     `residual` is added after the activation, as in `linear`. With only Specs, `device` says where the plan
     runs; the default is the first GPU, or the CPU if there is none.
     """
     terms = {"c": c, "bias": bias, "residual": residual, "alpha": alpha, "beta": beta}
-    return make_plan(
-        gather(False, a, b, out=out, activation=activation, **terms, **options), specs_allowed=True
-    )
+    terms |= {"out": out, "activation": activation}
+    if found := equation_among(a, b, operands):
+        return make_einsum_plan(*gather_contraction(*found, **terms, **options), specs_allowed=True)
+    return make_plan(gather(False, a, b, **terms, **options), specs_allowed=True)
 
 
 def tune(

@@ -33,6 +33,8 @@ class Binding(NamedTuple):
     views: tuple[View, ...]
     outputs: tuple[Output, ...]
     form: Form = False
+    #: The dtype of the outputs that are neither cast nor reduced.
+    result: str = ""
 
     @property
     def is_direct(self) -> bool:
@@ -128,7 +130,7 @@ def bind(
     request = Request(
         flat, names, epilogue, linear, has_product, dtype, sums, computed, constraints, frame.extents
     )
-    return Binding(request, ordered, views, outputs, subscripts or linear)
+    return Binding(request, ordered, views, outputs, subscripts or linear, result)
 
 
 class _Frame(NamedTuple):

@@ -120,16 +120,19 @@ class Function(NamedTuple):
     returns_tuple: bool
 
 
-def trace(function: Any, arrays: tuple[str, ...], named: Mapping[str, Any]) -> tuple[Function, list[Any]]:
+def trace(
+    function: Any, arrays: tuple[str, ...], named: Mapping[str, Any], by_position: bool = False
+) -> tuple[Function, list[Any]]:
     """`arrays` are the names of the inputs that are not in `named`, the numbers. Those lead the returned numbers."""
     if not callable(function):
         raise InvalidInput(f"epilogue must be a function, not {function!r:.80}; give a name as activation=")
     arguments = {name: Value("array", (), name) for name in arrays}
     arguments |= {name: Value("number", (), place) for place, name in enumerate(named)}
+    leading, by_name = ([*arguments.values()], {}) if by_position else ([], arguments)
     try:
-        returned = function(Value("argument"), **arguments)
+        returned = function(Value("argument"), *leading, **by_name)
     except TypeError:
-        _check_parameters(function, arguments)
+        _check_parameters(function, 1 + len(leading), by_name)
         raise
     returns_tuple = isinstance(returned, tuple | list)
     outputs = tuple(returned) if returns_tuple else (returned,)
@@ -161,13 +164,12 @@ def trace(function: Any, arrays: tuple[str, ...], named: Mapping[str, Any]) -> t
     return Function(tuple(steps), tuple(places[id(x)] for x in stored), returns_tuple), found
 
 
-def _check_parameters(function: Any, arguments: Mapping[str, Any]) -> None:
+def _check_parameters(function: Any, leading: int, arguments: Mapping[str, Any]) -> None:
     try:
-        inspect.signature(function).bind(None, **arguments)
+        inspect.signature(function).bind(*[None] * leading, **arguments)
     except TypeError as error:
-        raise InvalidInput(
-            f"the epilogue cannot take the product and inputs {list(arguments)} by name: {error}"
-        ) from None
+        wanted = f"{leading} operands" if leading > 1 else f"the product and inputs {list(arguments)} by name"
+        raise InvalidInput(f"the epilogue cannot take {wanted}: {error}") from None
 
 
 def reduced(function: Function, kind: str, axes: tuple[int, ...]) -> Function:

@@ -1,12 +1,11 @@
 """Gathers a call's arguments under their names, and turns its arrays into specs, one library and one device."""
 
-import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from anylt import ops
-from anylt.arrays import library_of
+from anylt.arrays import library_named, library_of
 from anylt.arrays.base import Library
 from anylt.arrays.presplit import Presplit, values_of
 from anylt.binding import Form, base_name
@@ -35,18 +34,22 @@ class Arguments(NamedTuple):
     options: dict[str, Any]
 
 
-def named_arrays(form: Form, a: Any, b: Any, others: Mapping[str, Any]) -> dict[str, Any]:
-    """Of `others`, those that are None are left out."""
+def named_factors(form: Form, a: Any, b: Any) -> dict[str, Any]:
     left, right = operand_names(form is True)
-    arrays, has_right = {left: a}, isinstance(form, bool) or "b" in dict(form.labels)
-    for name, given in ((right, b), *others.items()):
+    return {left: a, right: b} if isinstance(form, bool) or "b" in dict(form.labels) else {left: a}
+
+
+def named_arrays(factors: Mapping[str, Any], others: Mapping[str, Any]) -> dict[str, Any]:
+    """Of `others`, those that are None are left out."""
+    arrays: dict[str, Any] = {}
+    for name, given in (*factors.items(), *others.items()):
         if type(given) is tuple and name in (*_PAIRS, "out"):
             if name != "out" and len(given) != 2:
                 raise InvalidInput(
                     f"{name} is a tuple of {len(given)}; it can be an array, or a gate's and a value's"
                 )
             arrays |= {f"{name}[{index}]": array for index, array in enumerate(given)}
-        elif given is not None or (name == right and has_right):
+        elif given is not None or name in factors:
             arrays[name] = given
     return arrays
 
@@ -98,13 +101,17 @@ def gather(
     else:
         # At every call, so that the function's globals and closure count as they are now.
         function, found = trace(epilogue, tuple(arrays), named)
-        scalars += (x if isinstance(x, int | float) else _plain(x) for x in found)
+        scalars += plain_numbers(found)
     others |= {input_name(name): array for name, array in arrays.items()} | {"out": out}
-    return Arguments(form, named_arrays(form, a, b, others), function, tuple(scalars), tuple(named), options)
+    arrays = named_arrays(named_factors(form, a, b), others)
+    return Arguments(form, arrays, function, tuple(scalars), tuple(named), options)
 
 
-def _plain(constant: numbers.Complex) -> complex:
-    return checked_number(constant, "a constant of the epilogue")
+def plain_numbers(constants: Iterable[Any]) -> list[complex]:
+    return [
+        x if isinstance(x, int | float) else checked_number(x, "a constant of the epilogue")
+        for x in constants
+    ]
 
 
 class Described(NamedTuple):
@@ -112,6 +119,10 @@ class Described(NamedTuple):
     #: None if every argument is a Spec.
     library: Library | None
     location: Location | None
+
+    @property
+    def promote(self) -> Callable[[str, str], str]:
+        return (self.library or library_named("numpy")).promote
 
 
 def describe(arguments: Mapping[str, Any], *, specs_allowed: bool) -> Described:

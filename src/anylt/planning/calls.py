@@ -1,13 +1,17 @@
 """Plain calls: a bounded cache from what a call looks like to the executor of its plan."""
 
+import operator
 import threading
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from anylt.arrays.base import LIBRARY_OF_TYPE
 from anylt.arrays.presplit import values_of
+from anylt.equations import Equation
 from anylt.errors import InvalidInput
 from anylt.planning.arguments import Arguments, gather
+from anylt.planning.contractions import Combination, Contraction, gather_contraction
+from anylt.planning.einsum_plan import make_einsum_plan
 from anylt.planning.executor import Executor
 from anylt.planning.options import checked_number, parse_options
 from anylt.planning.plan import Plan, make_plan
@@ -28,9 +32,8 @@ _generation = 0
 
 
 def call(
-    linear: bool,
-    a: Any,
-    b: Any,
+    form: bool | str | Equation | Combination,
+    operands: tuple[Any, ...],
     c: Any,
     bias: Any,
     residual: Any,
@@ -40,15 +43,21 @@ def call(
     activation: Any,
     options: dict[str, Any],
 ) -> Any:
-    arrays: tuple[Any, ...] = (a, b)
+    """`form` says whether b is a weight, as in `linear`; or it has the equation."""
+    arrays = operands
     unscaled = type(alpha) is int is type(beta) and alpha == 1 == beta
     try:
-        key: Any = (
-            linear,
-            activation,
-            LIBRARY_OF_TYPE[type(a)].fingerprint(a),
-            LIBRARY_OF_TYPE[type(b)].fingerprint(b),
-        )
+        key: Any
+        if len(operands) == 2:
+            a, b = operands
+            key = (
+                form,
+                activation,
+                LIBRARY_OF_TYPE[type(a)].fingerprint(a),
+                LIBRARY_OF_TYPE[type(b)].fingerprint(b),
+            )
+        else:
+            key = form, activation, *[LIBRARY_OF_TYPE[type(x)].fingerprint(x) for x in operands]
         if not (c is None and bias is None and residual is None and out is None):
             for place, array in enumerate((c, bias, residual, out)):
                 if array is not None:
@@ -70,28 +79,35 @@ def call(
     terms = {"c": c, "bias": bias, "residual": residual, "alpha": alpha, "beta": beta}
     if not terms.keys().isdisjoint(options):
         parse_options(options)
-    arguments = gather(linear, a, b, out=out, activation=activation, **terms, **options)
-    # A function may do something else the next time.
-    if key is None or options.get("epilogue") is not None:
-        key = _key_of(arguments)
-        entry = None if key is None else _entries.get(key)
+    terms |= {"out": out, "activation": activation}
+    if isinstance(form, bool):
+        contraction, arguments = None, gather(form, operands[0], operands[1], **terms, **options)
+    else:
+        contraction, arguments = gather_contraction(form, operands, **terms, **options)
     arrays = tuple(arguments.arrays.values())
+    # A function may do something else the next time, and an operand that had to be converted will again.
+    if key is None or options.get("epilogue") is not None or not all(map(operator.is_, operands, arrays)):
+        key = _key_of(contraction, arguments)
+        entry = None if key is None else _entries.get(key)
     if entry is None:
-        plan = make_plan(arguments, specs_allowed=False)
-        entry = _Entry(plan.executor(LIBRARY_OF_TYPE[type(values_of(a))], arrays), plan)
+        if contraction is None:
+            plan = make_plan(arguments, specs_allowed=False)
+        else:
+            plan = make_einsum_plan(contraction, arguments, specs_allowed=False)
+        entry = _Entry(plan.executor(LIBRARY_OF_TYPE[type(values_of(arrays[0]))], arrays), plan)
         if key is not None:
             _remember(key, entry, generation)
     return entry.execute(arrays, entry.plan.checked_scalars(arguments.scalars))
 
 
-def _key_of(arguments: Arguments) -> Hashable | None:
+def _key_of(contraction: Contraction | None, arguments: Arguments) -> Hashable | None:
     form, arrays, function, scalars, _, options = arguments
     try:
         fingerprints = [LIBRARY_OF_TYPE[type(array)].fingerprint(array) for array in arrays.values()]
         zeros = scalars[0] == 0, scalars[1] == 0
         key = (
             function,
-            form,
+            contraction or form,
             *zeros,
             *arrays,
             *fingerprints,

@@ -1,9 +1,11 @@
 """A plan's account of its choice."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from anylt.backends.base import Candidate, Rejection
+from anylt.equations import operand_name
 from anylt.planning.selection import Choice, Selection
 from anylt.tuned import store
 
@@ -96,5 +98,27 @@ def explain(selection: Selection, choice: Choice, requested: bool) -> Explanatio
         "workspace_bytes": chosen.workspace_bytes,
         "copies": [copy._asdict() for copy in chosen.copies],
         "rejected": [rejection._asdict() for rejection in rejected],
+    }
+    return explanation
+
+
+def explain_steps(
+    steps: Sequence[tuple[str, tuple[int, ...], Explanation]],
+    main: int,
+    operand_count: int,
+    intermediate_bytes: int,
+) -> Explanation:
+    """From each step's equation, sources and explanation. The data are the `main` step's, with "steps" added."""
+    lines, data = [], []
+    for at, (equation, sources, own) in enumerate(steps):
+        names = [operand_name(x) if x < operand_count else f"step {x - operand_count}" for x in sources]
+        lines += [f"{f'step {at}':<10} {equation} of {' and '.join(names)}", own, ""]
+        data.append({"equation": equation, "sources": names, **own.data})
+    lines[-1:] = ["", f"intermediates take {intermediate_bytes} bytes at most"] * (len(steps) > 1)
+    explanation = Explanation("\n".join(lines))
+    explanation.data = steps[main][2].data | {
+        "workspace_bytes": max(step["workspace_bytes"] for step in data),
+        "intermediate_bytes": intermediate_bytes,
+        "steps": data,
     }
     return explanation

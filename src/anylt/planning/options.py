@@ -61,7 +61,7 @@ def _checked_constraints(given: Mapping[str, Any]) -> Constraints:
         raise InvalidInput(
             "atomic=True lets bits vary from run to run, which batch_invariant=True forbids; drop one"
         )
-    units = _checked_count(given.get("compute_units"), "compute_units must be a whole number", 1)
+    units = checked_count(given.get("compute_units"), "compute_units must be a whole number", 1)
     precision = given.get("precision", "full")
     if not isinstance(precision, str) or precision not in PRECISIONS:
         raise InvalidInput(f"precision={precision!r} is not known; use one of {', '.join(PRECISIONS)}")
@@ -76,10 +76,10 @@ def _checked_backend(name: Any) -> str | None:
 
 
 def checked_workspace_limit(limit: Any) -> int | None:
-    return _checked_count(limit, "workspace_limit must be a whole number of bytes", 0)
+    return checked_count(limit, "workspace_limit must be a whole number of bytes", 0)
 
 
-def _checked_count(count: Any, rule: str, least: int) -> int | None:
+def checked_count(count: Any, rule: str, least: int) -> int | None:
     if count is None:
         return None
     if isinstance(count, bool) or not isinstance(count, numbers.Integral) or count < least:

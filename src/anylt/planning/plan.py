@@ -1,19 +1,18 @@
 """A plan: one request, the algorithm chosen for it, and the checks that keep later calls to that request."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import zip_longest
 from typing import Any, NamedTuple, NoReturn
 
-from anylt.arrays import library_named
 from anylt.arrays.base import Library, guard_by_fingerprints
 from anylt.arrays.presplit import Presplit, values_of
 from anylt.backends.base import Algorithm, Launcher, Piece, Scalars
 from anylt.binding import TERMS, Binding, bind
 from anylt.composing import input_name
-from anylt.device import HOST, Device
+from anylt.device import HOST, Device, Location
 from anylt.errors import InvalidInput, Unsupported
-from anylt.planning.arguments import Arguments, Described, describe, named_arrays, split_inputs
+from anylt.planning.arguments import Arguments, Described, describe, named_arrays, named_factors, split_inputs
 from anylt.planning.executor import Bound, Executor, allocating, writing
 from anylt.planning.explanation import Explanation, explain
 from anylt.planning.options import Options, checked_workspace_limit, parse_options, scalar_for
@@ -21,10 +20,17 @@ from anylt.planning.selection import Choice, Selection
 from anylt.planning.viewing import on_callers_arrays
 from anylt.probe.live import device_at, resolve_location
 from anylt.request import operand_names
+from anylt.spec import Spec
 
 
 def _never(*arrays: Any) -> bool:
     return False
+
+
+def refuse_unknown(names: Iterable[str]) -> NoReturn:
+    raise InvalidInput(
+        f"a plan's call takes c, bias, residual, out, alpha, beta and inputs; give {', '.join(names)} to lt.plan"
+    )
 
 
 class Selected(NamedTuple):
@@ -40,10 +46,17 @@ class Selected(NamedTuple):
 class Plan:
     """A product whose shapes, dtypes, strides and device are fixed. It holds no arrays. Make one with `plan`."""
 
-    def __init__(self, selected: Selected, choice: Choice, requested: bool = False) -> None:
+    def __init__(
+        self,
+        selected: Selected,
+        choice: Choice,
+        requested: bool = False,
+        specs: dict[str, Spec] | None = None,
+    ) -> None:
+        """`specs` are the caller's arrays, if they are not the binding's."""
         self._selected, self._choice, self._requested = selected, choice, requested
         self._selection, self._binding, self._planned, self._number_names = selected
-        self._request, self._specs = self._binding.request, self._binding.specs
+        self._request, self._specs = self._binding.request, specs or self._binding.specs
         self._scalars = self.checked_scalars(self._planned)
         self._input_count = len(self._specs) - len(self._binding.outputs)
         self._absent = tuple(name not in self._specs for name in TERMS)
@@ -120,14 +133,13 @@ class Plan:
     ) -> Any:
         """Run on arrays like those planned for. `alpha`, `beta` and the numbers in `inputs` default to the planned."""
         if unknown:
-            raise InvalidInput(
-                "a plan's call takes c, bias, residual, out, alpha, beta and inputs; "
-                f"give {', '.join(unknown)} to lt.plan"
-            )
+            refuse_unknown(unknown)
         arrays: tuple[Any, ...] = (a, b)
         if not (self._bare and c is None and bias is None and residual is None and inputs is None):
             if (c is None, bias is None, residual is None) != self._absent or inputs or not self._is_plain:
-                return self._run_named(a, b, c, bias, residual, out, alpha, beta, inputs)
+                return self._run_named(
+                    named_factors(self._binding.form, a, b), c, bias, residual, out, alpha, beta, inputs
+                )
             arrays += tuple(array for array in (c, bias, residual) if array is not None)
         scalars = self._scalars if alpha is None and beta is None else self._scalars_with(alpha, beta, {})
         if out is None:
@@ -137,7 +149,9 @@ class Plan:
             arrays += (out,)
         if guard(*arrays) and (result := execute(arrays, scalars)) is not None:
             return result
-        return self._run_named(a, b, c, bias, residual, out, alpha, beta, inputs)
+        return self._run_named(
+            named_factors(self._binding.form, a, b), c, bias, residual, out, alpha, beta, inputs
+        )
 
     def _scalars_with(self, alpha: Any, beta: Any, numbers: Mapping[str, Any]) -> Scalars:
         given = [alpha, beta, *map(numbers.get, self._number_names)]
@@ -151,7 +165,15 @@ class Plan:
         return self.checked_scalars(tuple(changed))
 
     def _run_named(
-        self, a: Any, b: Any, c: Any, bias: Any, residual: Any, out: Any, alpha: Any, beta: Any, inputs: Any
+        self,
+        factors: Mapping[str, Any],
+        c: Any,
+        bias: Any,
+        residual: Any,
+        out: Any,
+        alpha: Any,
+        beta: Any,
+        inputs: Any,
     ) -> Any:
         others, (own, numbers) = {"c": c, "bias": bias, "residual": residual}, split_inputs(inputs)
         if "alpha" in self._specs:
@@ -159,7 +181,7 @@ class Plan:
         if "beta" in self._specs:
             others["beta"], beta = beta, None
         others |= {input_name(name): array for name, array in own.items()} | {"out": out}
-        named = named_arrays(self._binding.form, a, b, others)
+        named = named_arrays(factors, others)
         names, arrays = [*self._specs][: None if out is not None else self._input_count], (*named.values(),)
         if [*named] != names:
             self._refuse_names([*named], names)
@@ -169,13 +191,15 @@ class Plan:
         if guard(*arrays) and (result := execute(arrays, scalars)) is not None:
             return result
         library = self._check(named)
-        make_guard = guard_by_fingerprints if Presplit in map(type, arrays) else library.guard
-        shortcut = make_guard(arrays), self.executor(library, arrays)
+        shortcut = self._guard(library, arrays), self.executor(library, arrays)
         if out is None:
             self._allocating = shortcut
         else:
             self._writing = shortcut
         return shortcut[1](arrays, scalars)
+
+    def _guard(self, library: Library, arrays: tuple[Any, ...]) -> Callable[..., bool]:
+        return guard_by_fingerprints(arrays) if Presplit in map(type, arrays) else library.guard(arrays)
 
     def _refuse_names(self, given: list[str], planned: list[str]) -> NoReturn:
         for name in planned:
@@ -192,7 +216,9 @@ class Plan:
                 f"the arrays are on {location}, but the plan's device is {self.device.location}; "
                 f"move them, or plan with device='{location}'"
             )
-        for name, spec in (self._binding.with_dense_outputs().specs | specs).items():
+        outputs = {x.name: self._specs[x.name] for x in self._binding.outputs}
+        dense = {name: Spec(spec.shape, spec.dtype) for name, spec in outputs.items()}
+        for name, spec in (self._specs | dense | specs).items():
             planned = self._specs[name]
             fields = ("dtype", "shape", "strides", "conjugated", "negated", "pieces")
             wrong = [field for field in fields if getattr(spec, field) != getattr(planned, field)]
@@ -214,6 +240,10 @@ class Plan:
         if len(arrays) == self._input_count:
             return allocating(bound, library)
         return writing(bound, library, arrays, self._choice.candidate.in_place, cache(self._for_dense))
+
+    def launcher(self) -> Launcher:
+        """Takes arrays like those planned for, the outputs included, and checks nothing."""
+        return self._bound(self._binding, self._choice).launch
 
     def _bound(self, binding: Binding, choice: Choice) -> Bound:
         location = self.device.location
@@ -241,7 +271,10 @@ class Plan:
         return (alpha if request.multiplies or not request.epilogue.takes_sums else 1, beta, *numbers)
 
 
-def bound_to(arguments: Arguments, described: Described, options: Options) -> Binding:
+def bound_to(
+    arguments: Arguments, described: Described, options: Options, dtype: str | None = None
+) -> Binding:
+    """`dtype` takes the place of what the arrays would promote to."""
     return bind(
         described.specs,
         linear=arguments.form is True,
@@ -250,14 +283,12 @@ def bound_to(arguments: Arguments, described: Described, options: Options) -> Bi
         out_dtype=options.out_dtype,
         has_product=arguments.scalars[0] != 0,
         has_c=arguments.scalars[1] != 0,
-        promote=(described.library or library_named("numpy")).promote,
+        promote=(lambda first, second: dtype) if dtype else described.promote,
         constraints=options.constraints,
     )
 
 
-def select(arguments: Arguments, *, specs_allowed: bool) -> tuple[Selected, Library | None]:
-    options = parse_options(arguments.options)
-    described = describe(arguments.arrays, specs_allowed=specs_allowed)
+def located(described: Described, options: Options) -> Location:
     location = described.location
     if options.device is not None or location is None:
         wanted = resolve_location(options.device)
@@ -266,9 +297,20 @@ def select(arguments: Arguments, *, specs_allowed: bool) -> tuple[Selected, Libr
                 f"device={options.device!r} is {wanted}, but the arrays are on {location}; move them"
             )
         location = wanted
-    binding = bound_to(arguments, described, options)
+    return location
+
+
+def selected_for(arguments: Arguments, binding: Binding, location: Location, options: Options) -> Selected:
     selection = Selection(binding.request, device_at(location), options.backend, options.workspace_limit)
-    return Selected(selection, binding, arguments.scalars, arguments.number_names), described.library
+    return Selected(selection, binding, arguments.scalars, arguments.number_names)
+
+
+def select(arguments: Arguments, *, specs_allowed: bool) -> tuple[Selected, Library | None]:
+    options = parse_options(arguments.options)
+    described = describe(arguments.arrays, specs_allowed=specs_allowed)
+    location = located(described, options)
+    binding = bound_to(arguments, described, options)
+    return selected_for(arguments, binding, location, options), described.library
 
 
 def make_plan(arguments: Arguments, *, specs_allowed: bool) -> Plan:
