@@ -1,16 +1,16 @@
 """The plan of a call that has an equation: a plan for each step, and the intermediates between them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from anylt.arrays.base import Library, guard_by_fingerprints
-from anylt.backends.base import Algorithm, Piece, Scalars
-from anylt.device import HOST
+from anylt.backends.base import Algorithm, Piece
 from anylt.errors import InvalidInput
 from anylt.planning.arguments import Arguments
 from anylt.planning.chains import Chain, select_chain
 from anylt.planning.contractions import Contraction, named_operands
-from anylt.planning.executor import Executor
+from anylt.planning.executor import Executor, chained
 from anylt.planning.explanation import Explanation, explain_steps
 from anylt.planning.plan import Plan, Selected, refuse_unknown
 
@@ -100,36 +100,22 @@ class EinsumPlan(Plan):
         return guard_by_fingerprints(arrays) if len(self._steps) > 1 else super()._guard(library, arrays)
 
     def executor(self, library: Library, arrays: tuple[Any, ...]) -> Executor:
-        chain, location, (*inner, last) = self._chain, self.device.location, self._steps
-        count, last_sources = chain.operand_count, chain.steps[-1].sources
+        chain, (*inner, last) = self._chain, self._steps
         if not inner:
             return last.executor(library, arrays)
-        launches = {plan: plan.launcher() for plan in dict.fromkeys(inner)}
-        program = [
-            (launches[plan], step.sources, plan._specs["out"].shape, plan._specs["out"].dtype)
-            for plan, step in zip(inner, chain.steps, strict=False)
-        ]
-        temporary, address, on_host = library.temporary, library.address, location == HOST
-        function_is_first = len(inner[0]._scalars) > len(_UNSCALED)
-        finish: Executor | None = None
-
-        def execute(arrays: tuple[Any, ...], scalars: Scalars) -> Any:
-            nonlocal finish
-            early: Scalars = _UNSCALED
-            if function_is_first:
-                early, scalars = inner[0].checked_scalars((1, 1, *scalars[2:])), scalars[:2]
-            alive = dict(enumerate(arrays[:count]))
-            for at, (launch, sources, shape, dtype) in enumerate(program, count):
-                # Dropping the sources first frees those of the step before.
-                own = tuple(map(alive.pop, sources))
-                alive[at] = temporary(shape, dtype, location)
-                own += (alive[at],)
-                launch(library, own, () if on_host else tuple(map(address, own)), early)
-            own = (*map(alive.pop, last_sources), *arrays[count:])
-            finish = finish or last.executor(library, own)
-            return finish(own, scalars)
-
-        return execute
+        bound = {plan: plan.bound() for plan in dict.fromkeys(inner)}
+        execute = chained(
+            [*map(bound.__getitem__, inner)],
+            [step.sources for step in chain.steps],
+            chain.operand_count,
+            library,
+            partial(last.executor, library),
+        )
+        if len(inner[0]._scalars) == len(_UNSCALED):
+            return partial(execute, _UNSCALED)
+        # The numbers are those of a reduction's function.
+        checked = inner[0].checked_scalars
+        return lambda arrays, scalars: execute(checked(_UNSCALED + scalars[2:]), arrays, scalars[:2])
 
 
 def plan_of_chain(chain: Chain, choose: Callable[[Selected], Plan]) -> EinsumPlan:

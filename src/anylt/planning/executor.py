@@ -1,7 +1,7 @@
 """Runs a chosen launcher on checked arrays: allocates the results, and keeps aliased operands intact."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from anylt.arrays.base import Library
@@ -101,6 +101,42 @@ def writing(
         if mark_written:
             mark_written(arrays[first:])
         return arrays[-1] if is_single else arrays[first:]
+
+    return execute
+
+
+def chained(
+    inner: Sequence[Bound],
+    sources: Sequence[tuple[int, ...]],
+    count: int,
+    library: Library,
+    last_for: Callable[[tuple[Any, ...]], Executor],
+) -> Callable[[Scalars, tuple[Any, ...], Scalars], Any]:
+    """An executor of several steps that takes the scalars of the `inner` ones first.
+
+    Each step's `sources` are among the first `count` arrays, followed by the results of the steps before it. The last
+    step also gets the remaining arrays, and `last_for` makes its executor from an example of them all.
+    """
+    location, temporary, address = inner[0].location, library.temporary, library.address
+    program = [
+        (at, x.launch, own, x.binding.specs["out"].shape, x.binding.specs["out"].dtype)
+        for at, (x, own) in enumerate(zip(inner, sources, strict=False), count)
+    ]
+    on_host = location == HOST
+    last: Executor | None = None
+
+    def execute(inner_scalars: Scalars, arrays: tuple[Any, ...], scalars: Scalars) -> Any:
+        nonlocal last
+        alive = dict(enumerate(arrays[:count]))
+        for at, launch, places, shape, dtype in program:
+            # This lets go of the sources of the step before, ahead of the next allocation.
+            own = tuple(map(alive.pop, places))
+            alive[at] = temporary(shape, dtype, location)
+            own += (alive[at],)
+            launch(library, own, () if on_host else tuple(map(address, own)), inner_scalars)
+        own = (*map(alive.pop, sources[-1]), *arrays[count:])
+        last = last or last_for(own)
+        return last(own, scalars)
 
     return execute
 

@@ -236,14 +236,13 @@ class Plan:
         if Presplit in map(type, arrays):
             execute = self.executor(library, (*map(values_of, arrays),))
             return lambda arrays, scalars: execute((*map(values_of, arrays),), scalars)
-        bound = self._bound(self._binding, self._choice)
+        bound = self.bound()
         if len(arrays) == self._input_count:
             return allocating(bound, library)
         return writing(bound, library, arrays, self._choice.candidate.in_place, cache(self._for_dense))
 
-    def launcher(self) -> Launcher:
-        """Takes arrays like those planned for, the outputs included, and checks nothing."""
-        return self._bound(self._binding, self._choice).launch
+    def bound(self) -> Bound:
+        return self._bound(self._binding, self._choice)
 
     def _bound(self, binding: Binding, choice: Choice) -> Bound:
         location = self.device.location
