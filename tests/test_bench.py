@@ -12,25 +12,11 @@ from anylt.bench.case import LAYOUTS, Case
 from anylt.bench.check import Reference
 from anylt.bench.results import Result
 from anylt.bench.rigs import RIGS
-from anylt.bench.roofline import Roofline
 from anylt.bench.session import open_session
 from anylt.cli import make_app
 from anylt.device import HOST
 from anylt.epilogue import ACTIVATIONS
-
-
-@pytest.fixture(autouse=True)
-def quick(monkeypatch):
-    monkeypatch.setattr(Roofline, "seconds", lambda self, case: 1e-9)
-    monkeypatch.setattr(timing, "MAX_LAUNCHES", 3)
-
-
-@pytest.fixture(params=["numpy", "torch"])
-def rig(request):
-    pytest.importorskip(request.param)
-    rig = RIGS[request.param](HOST, 0)
-    with rig.active():
-        yield rig
+from support.bench import bench, cases_of, quick, rig  # noqa: F401
 
 
 @pytest.fixture
@@ -38,15 +24,6 @@ def shapes(tmp_path):
     path = tmp_path / "shapes.csv"
     path.write_text("name,m,n,k\n[/bold]\x1b[2J,2,3,4\nsecond,5,6,7\nagain,5,6,7\n")
     return path
-
-
-def bench(options, *paths):
-    arguments = ["bench", "--device", "cpu", "--peers", "numpy", "--seconds", "0", *options.split()]
-    return CliRunner().invoke(make_app(), [*arguments, *map(str, paths)], catch_exceptions=False)
-
-
-def cases_of(run):
-    return json.loads(run.stdout)["suites"][0]["cases"]
 
 
 def test_one_product_is_timed_and_checked():
@@ -203,8 +180,10 @@ def test_host_and_startup_suites_report_their_figures():
     run = bench("--suite host,startup --json")
     host, start = (suite["overheads"] for suite in json.loads(run.stdout)["suites"])
     assert run.exit_code == 0
-    assert [cost["name"].split()[0] for cost in host] == ["plan(out=)", "lt.matmul"] * 2 + ["lt.plan"] * 2
-    assert all(cost["peer"] == "numpy.matmul" and cost["fraction_of_peer"] for cost in host[:4])
+    calls = ["plan(out=)", "lt.matmul"] * 2 + ["lt.einsum"] * 2 + ["lt.plan"] * 2
+    assert [cost["name"].split()[0] for cost in host] == calls
+    assert [cost["peer"] for cost in host[:6]] == ["numpy.matmul"] * 4 + ["numpy.einsum"] * 2
+    assert all(cost["fraction_of_peer"] for cost in host[:6])
     assert start[0]["us"]
 
 

@@ -38,12 +38,12 @@ def test_cells_override_the_defaults_and_blank_cells_do_not(read):
 
 
 def test_layers_run_at_each_token_count(read):
-    header = "name,layer,n,k,count,bias,act,weight_layout\n"
+    header = "name,layer,n,k,count,bias,act,weight_layout,experts\n"
     section = read(header + "A,up,8,4,2,1,gelu,kn\nB,gate,6,4,2,0,swiglu,nk\n", tokens=(1, 5))
     up = [Case(m, 8, 4, "float32", "NN", bias=True, activation="gelu") for m in (1, 5)]
     assert section.cases == up + [Case(m, 6, 4, "float32", "NT", activation="swiglu") for m in (1, 5)]
     assert section.cases[0].name == "A up"
-    assert section.notes == ["Columns not used: count."]
+    assert (section.cases[0].count, section.notes) == (2, ["Columns not used: experts."])
 
 
 def test_a_gate_and_a_value_stored_apart_are_one_case(read):

@@ -19,7 +19,7 @@ from anylt.planning.einsum_plan import make_einsum_plan
 from anylt.planning.plan import Plan, make_plan
 
 if TYPE_CHECKING:
-    from anylt.tuning.results import TunedPlan
+    from anylt.tuning.results import Tuned
 
 DEFAULT_CANDIDATES = 8
 
@@ -181,14 +181,21 @@ def plan(
 
 
 def tune(
-    a: Any, b: Any, *, budget: float | None = None, candidates: int = DEFAULT_CANDIDATES, **arguments: Any
-) -> "TunedPlan":
+    a: Any,
+    b: Any = None,
+    *operands: Any,
+    budget: float | None = None,
+    candidates: int = DEFAULT_CANDIDATES,
+    **arguments: Any,
+) -> "Tuned":
     """As `plan`, but measure the best few algorithms, verify each, and store the winner for later calls.
 
     The arrays only describe the product: they are neither read nor written. `candidates` is how many are taken
     by estimate, and after `budget` seconds no more are tried. The plan's `tuning` holds the measured times.
-    For a linear layer, pass `x` and `w.T`.
+    For a linear layer, pass `x` and `w.T`. With an equation first, each step of the contraction is tuned.
     """
     from anylt.tuning import tuner
 
+    if found := equation_among(a, b, operands):
+        return tuner.tune_contraction(*gather_contraction(*found, **arguments), budget, candidates)
     return tuner.tune(gather(False, a, b, **arguments), budget, candidates)

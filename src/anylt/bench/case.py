@@ -1,7 +1,7 @@
 """One product to time or explain."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from anylt import api, dtypes
@@ -10,8 +10,22 @@ from anylt.errors import InvalidInput
 from anylt.planning.plan import Plan
 from anylt.request import PRECISIONS
 from anylt.spec import Spec, alignment_of
+from anylt.tuning.results import Tuned
 
 LAYOUTS = ("NN", "NT", "TN", "TT")
+
+
+def check_precision(precision: str) -> None:
+    if precision not in PRECISIONS:
+        raise InvalidInput(f"precision {precision!r} is not one of {', '.join(PRECISIONS)}")
+
+
+def odd(extent: int) -> int:
+    return extent | 1
+
+
+def short_name(dtype: str) -> str:
+    return dtype.replace("bfloat", "bf").replace("float", "fp").replace("complex", "c")
 
 
 @dataclass(frozen=True)
@@ -34,6 +48,8 @@ class Case:
     #: Ours. Peers always run at full precision.
     precision: str = "full"
     name: str = field(default="", compare=False)
+    #: How many times a program runs it, if that is known.
+    count: int | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         for size in ("m", "n", "k", "batch"):
@@ -47,10 +63,16 @@ class Case:
             raise InvalidInput(
                 f"{self.activation} takes halves of the columns, so n must be even, not {self.n}"
             )
-        if self.precision not in PRECISIONS:
-            raise InvalidInput(f"precision {self.precision!r} is not one of {', '.join(PRECISIONS)}")
+        check_precision(self.precision)
         # Refuses sizes that no array can have.
         _ = self.specs(), self.out
+
+    def with_fields(self, fields: Mapping[str, Any]) -> "Case":
+        return replace(self, **fields)
+
+    def made_odd(self) -> "Case":
+        n = 2 * odd(self.n // 2) if self.activation in epilogues.HALVING else odd(self.n)
+        return replace(self, m=odd(self.m), n=n, k=odd(self.k), batch=odd(self.batch))
 
     @property
     def is_linear(self) -> bool:
@@ -99,10 +121,16 @@ class Case:
     def plan(self, **options: Any) -> Plan:
         return api.plan(**self.arguments(), **options)
 
+    def tune(self, **options: Any) -> Tuned:
+        return api.tune(**self.arguments(), **options)
+
+    def facts(self) -> dict[str, Any]:
+        return asdict(self)
+
     def __str__(self) -> str:
         words = [
             f"{self.batch}*" * (self.batch > 1) + f"{self.m}x{self.n}x{self.k}",
-            self.dtype.replace("bfloat", "bf").replace("float", "fp").replace("complex", "c"),
+            short_name(self.dtype),
             self.layout,
             "bias" * self.bias,
             self.activation,
@@ -111,8 +139,3 @@ class Case:
             f"ld+{self.padding}" * bool(self.padding),
         ]
         return " ".join(filter(None, words))
-
-
-def distinct(cases: Iterable[Case]) -> list[Case]:
-    """The first of each group of equal cases."""
-    return list(dict.fromkeys(cases))

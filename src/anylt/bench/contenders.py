@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from anylt import api, timing
-from anylt.bench.case import Case
+from anylt import api, dtypes, timing
+from anylt.bench.contraction import AnyCase, EinsumCase
 from anylt.bench.epilogues import PeerOps
 from anylt.bench.rigs import Operands, Rig
 from anylt.device import HOST
@@ -22,7 +22,7 @@ class Entry(NamedTuple):
     make_sampler: Callable[[], timing.Sampler]
 
 
-Enter = Callable[[Rig, Case, Sequence[Operands]], Entry]
+Enter = Callable[[Rig, AnyCase, Sequence[Operands]], Entry]
 
 
 def _entry(rig: Rig, function: Callable[..., Any], sets: Sequence[Operands]) -> Entry:
@@ -30,23 +30,30 @@ def _entry(rig: Rig, function: Callable[..., Any], sets: Sequence[Operands]) -> 
     return Entry(calls[0], partial(rig.timer.sampler, calls))
 
 
-def our_function(case: Case, options: Mapping[str, Any]) -> Callable[..., Any]:
+def our_function(case: AnyCase, options: Mapping[str, Any]) -> Callable[..., Any]:
     """The default call, as a function of the case's operands."""
     options = {**case.options(), **options}
+    if isinstance(case, EinsumCase):
+        return partial(api.einsum, case.equation, **options)
     if case.is_linear:
         return partial(api.linear, **options)
     return lambda a, b, bias=None: api.matmul(a, b, bias=bias, **options)
 
 
-def ours(rig: Rig, case: Case, sets: Sequence[Operands], options: Mapping[str, Any]) -> Entry:
+def ours(rig: Rig, case: AnyCase, sets: Sequence[Operands], options: Mapping[str, Any]) -> Entry:
     return _entry(rig, our_function(case, options), sets)
 
 
-def eager(rig: Rig, case: Case, sets: Sequence[Operands]) -> Entry:
+def eager(rig: Rig, case: AnyCase, sets: Sequence[Operands]) -> Entry:
     return _entry(rig, rig.eager(case), sets)
 
 
-def compiled(rig: Rig, case: Case, sets: Sequence[Operands]) -> Entry:
+def plain_copy(rig: Rig, sets: Sequence[Operands]) -> timing.Sampler:
+    """Of a permutation's operand, with its elements left in their order."""
+    return _entry(rig, rig.dense_copy, [(x.reshape(-1),) for (x,) in sets]).make_sampler()
+
+
+def compiled(rig: Rig, case: AnyCase, sets: Sequence[Operands]) -> Entry:
     function = rig.eager(case)
     # Without a reset, Dynamo stops compiling one function after a few shapes.
     rig.xp.compiler.reset()
@@ -57,16 +64,36 @@ def compiled(rig: Rig, case: Case, sets: Sequence[Operands]) -> Entry:
 _JAX_GROUP = 16
 
 
-def jitted(rig: Rig, case: Case, sets: Sequence[Operands]) -> Entry:
+def _jax_function(jax: Any, case: AnyCase) -> tuple[Callable[..., Any], Sequence[bool]]:
+    """JAX has no strides: it gets dense copies of what is stored, and transposes inside its program.
+
+    With the function comes, for each operand, whether it is stored transposed.
+    """
+    # XLA's precision concerns only fp32 and wider.
+    precision = None if case.dtype in dtypes.HALVES else "highest"
+    if isinstance(case, EinsumCase):
+        return partial(jax.numpy.einsum, case.equation, precision=precision), [False] * len(case.inputs)
+    transposed, activation = (case.layout[0] == "T", case.layout[1] == "T"), case.activation
+
+    def activate(name: str, x: Any) -> Any:
+        return jax.nn.gelu(x, name == "gelu_tanh") if name.startswith("gelu") else getattr(jax.nn, name)(x)
+
+    def product(a: Any, b: Any, bias: Any = None) -> Any:
+        a, b = (x.swapaxes(-1, -2) if flip else x for x, flip in zip((a, b), transposed, strict=True))
+        result = jax.numpy.matmul(a, b, precision=precision)
+        return PeerOps(activate).apply(activation, result if bias is None else result + bias)
+
+    return product, (transposed[0], transposed[1] and not case.is_linear, False)
+
+
+def jitted(rig: Rig, case: AnyCase, sets: Sequence[Operands]) -> Entry:
     """JAX runs on a stream of its own and cannot be captured, so the host's clock times it."""
     # JAX would take most of the GPU's memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    # JAX has no strides: it gets dense copies of what is stored, and transposes inside its program.
-    transposed = (case.layout[0] == "T", case.layout[1] == "T")
-    flip_first = (transposed[0], transposed[1] and not case.is_linear, False)
+    product, flip_first = _jax_function(jax, case)
 
     def stored(array: Any, flip: bool) -> Any:
         dense = rig.dense_copy(array.swapaxes(-1, -2) if flip else array)
@@ -76,15 +103,6 @@ def jitted(rig: Rig, case: Case, sets: Sequence[Operands]) -> Entry:
             if rig.location == HOST
             else jax.dlpack.from_dlpack(dense)
         )
-
-    def activate(name: str, x: Any) -> Any:
-        return jax.nn.gelu(x, name == "gelu_tanh") if name.startswith("gelu") else getattr(jax.nn, name)(x)
-
-    def product(a: Any, b: Any, bias: Any = None) -> Any:
-        a, b = (x.swapaxes(-1, -2) if flip else x for x, flip in zip((a, b), transposed, strict=True))
-        # XLA's precision concerns only fp32 and wider.
-        result = jax.numpy.matmul(a, b, precision="highest" if a.dtype.itemsize > 2 else None)
-        return PeerOps(activate).apply(case.activation, result if bias is None else result + bias)
 
     program = jax.jit(lambda group: [product(*operands) for operands in group])
     copies = [tuple(map(stored, operands, flip_first)) for operands in sets]

@@ -9,6 +9,7 @@ from anylt import api, timing
 from anylt.backends.triton.compiler import COMPILER
 from anylt.bench.case import Case
 from anylt.bench.check import Reference
+from anylt.bench.contraction import AnyCase, EinsumCase
 from anylt.bench.results import Overhead, failure_text
 from anylt.bench.rigs import Rig
 from anylt.bench.session import Session
@@ -16,16 +17,27 @@ from anylt.measuring.reference import wrong_text
 
 _SIDE, _WIDTH = 64, 4096
 _PLANNED_ROWS = (range(1, 64, 2), range(1025, 4096, 96))
+_CONTRACTIONS = (
+    ("bij,bjk->bik", {"b": 4, "i": 32, "j": 32, "k": 32}),
+    ("adb,cd->cba", {"a": 16, "b": 16, "c": 16, "d": 32}),
+)
+#: Our calls by name, the peer's name, and its call. Each is one lambda around the call as users write it, so that
+#: all pay the same for being wrapped.
+_Calls = tuple[dict[str, timing.Call], str, timing.Call]
 
 
 def host_overheads(session: Session) -> Iterator[Overhead]:
     for rig in session.rigs.values():
         for dtype in ("bfloat16", "float32"):
-            case = Case(_SIDE, _SIDE, _SIDE, dtype)
-            try:
-                yield from _compare(session, rig, case)
-            except Exception as error:
-                yield Overhead(f"{rig.name} {case}", failure=failure_text(error))
+            cases: list[AnyCase] = [Case(_SIDE, _SIDE, _SIDE, dtype)]
+            # NumPy's einsum has no bfloat16.
+            if (rig.name, dtype) != ("numpy", "bfloat16"):
+                cases += [EinsumCase.of(*each, dtype=dtype) for each in _CONTRACTIONS]
+            for case in cases:
+                try:
+                    yield from _compare(session, rig, case)
+                except Exception as error:
+                    yield Overhead(f"{rig.name} {case}", failure=failure_text(error))
     for rows in _PLANNED_ROWS:
         name = f"lt.plan {rows[0]}..{rows[-1]}x{_WIDTH}x{_WIDTH}, new shapes"
         try:
@@ -49,18 +61,31 @@ def _planning(session: Session, name: str, rows: range) -> Overhead:
     return Overhead(name, statistics.median(seconds), statistics.mode(backends))
 
 
-def _compare(session: Session, rig: Rig, case: Case) -> list[Overhead]:
-    a, b = operands = rig.operands(case, 1)[0]
-    out, options = rig.empty(case.out), session.options
+def _matmul_calls(rig: Rig, a: Any, b: Any, out: Any, options: dict[str, Any]) -> _Calls:
     plan = api.plan(a, b, out=out, **options)
     matmul, peer_matmul = api.matmul, getattr(rig.xp, rig.matmul_name)
-    peer = f"{rig.name}.{rig.matmul_name}"
-    # Each is one lambda around the call as users write it, so that all pay the same for being wrapped.
-    ours: dict[str, Any] = {
+    ours: dict[str, timing.Call] = {
         "plan(out=)": lambda: plan(a, b, out=out),
         "lt.matmul": (lambda: matmul(a, b, **options)) if options else lambda: matmul(a, b),
     }
-    calls = {name: [call] for name, call in (ours | {peer: lambda: peer_matmul(a, b)}).items()}
+    return ours, f"{rig.name}.{rig.matmul_name}", lambda: peer_matmul(a, b)
+
+
+def _einsum_calls(rig: Rig, equation: str, a: Any, b: Any, options: dict[str, Any]) -> _Calls:
+    einsum, peer_einsum = api.einsum, rig.xp.einsum
+    ours = (lambda: einsum(equation, a, b, **options)) if options else lambda: einsum(equation, a, b)
+    return {"lt.einsum": ours}, f"{rig.name}.einsum", lambda: peer_einsum(equation, a, b)
+
+
+def _compare(session: Session, rig: Rig, case: AnyCase) -> list[Overhead]:
+    a, b = operands = rig.operands(case, 1)[0]
+    ours, peer, peer_call = (
+        _einsum_calls(rig, case.equation, a, b, session.options)
+        if isinstance(case, EinsumCase)
+        else _matmul_calls(rig, a, b, rig.empty(case.out), session.options)
+    )
+    backend = case.plan(device=session.device, **session.options).backend
+    calls = {name: [call] for name, call in (ours | {peer: peer_call}).items()}
     failures: dict[str, str] = {}
     seconds = timing.median_seconds(
         calls,
@@ -73,8 +98,6 @@ def _compare(session: Session, rig: Rig, case: Case) -> list[Overhead]:
         if name not in failures and not (accuracy := reference.accuracy(call())).right:
             failures[name] = wrong_text(accuracy)
     return [
-        Overhead(
-            f"{name} {case}", seconds.get(name), plan.backend, peer, seconds.get(peer), failures.get(name)
-        )
+        Overhead(f"{name} {case}", seconds.get(name), backend, peer, seconds.get(peer), failures.get(name))
         for name in ours
     ]

@@ -6,9 +6,9 @@ from functools import partial
 
 from anylt import timing
 from anylt.bench import contenders
-from anylt.bench.case import Case
 from anylt.bench.check import Reference
 from anylt.bench.contenders import OURS, PEERS, Enter
+from anylt.bench.contraction import AnyCase, EinsumCase
 from anylt.bench.results import Result, failure_text
 from anylt.bench.rigs import Operands, Rig
 from anylt.bench.roofline import Roofline
@@ -17,15 +17,16 @@ from anylt.measuring.reference import Accuracy, wrong_text
 
 #: A case that seems to be behind the vendor is timed again for this many times as long.
 _RETIMING_FACTOR = 3
+_COPY = "plain copy"
 
 
-def checked(rig: Rig, case: Case, reference: Reference, call: timing.Call) -> Accuracy:
+def checked(rig: Rig, case: AnyCase, reference: Reference, call: timing.Call) -> Accuracy:
     # The allocator will hand this block out again, so that an element left unwritten shows as NaN.
     rig.empty(case.out)[...] = math.nan
     return reference.accuracy(call())
 
 
-def measure(session: Session, roofline: Roofline, case: Case) -> Result:
+def measure(session: Session, roofline: Roofline, case: AnyCase) -> Result:
     """A contender that fails is recorded as such, and the others go on."""
     result = Result(case, session.vendor)
 
@@ -62,7 +63,14 @@ def measure(session: Session, roofline: Roofline, case: Case) -> Result:
         except Exception as error:
             fail(name, error)
 
+    if isinstance(case, EinsumCase) and case.is_permutation and session.rig in prepared:
+        try:
+            samplers[_COPY] = contenders.plain_copy(session.rig, prepared[session.rig][0])
+        except Exception as error:
+            fail(_COPY, error)
+
     result.seconds = timing.interleave(samplers, session.seconds, fail)
+    result.copy_seconds = result.seconds.pop(_COPY, None)
     if result.behind:
         pair = {name: samplers[name] for name in (OURS, session.vendor)}
         result.seconds |= timing.interleave(pair, _RETIMING_FACTOR * session.seconds, fail)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 from rich.table import Table
@@ -10,13 +9,14 @@ from rich.text import Text
 
 import anylt
 from anylt.bench.contenders import OURS
+from anylt.bench.contraction import AnyCase
 from anylt.bench.results import Overhead, Result, Section
 from anylt.bench.roofline import Roofline
 from anylt.bench.session import Session
 from anylt.bench.terminal import report_console, shown, shown_time, table_of, text
 from anylt.timing import microseconds
 
-_MEANS = ("vs_vendor", "vs_best", "roofline_share")
+_MEANS = ("vs_vendor", "vs_best", "roofline_share", "copy_share")
 
 
 def _finite(value: float) -> float | None:
@@ -25,11 +25,12 @@ def _finite(value: float) -> float | None:
 
 def _result_data(result: Result) -> dict[str, Any]:
     return {
-        **asdict(result.case),
+        **result.case.facts(),
         "backend": result.backend,
         "algorithm": result.algorithm,
         "us": {name: microseconds(seconds) for name, seconds in result.seconds.items()},
         "roofline_us": microseconds(result.roofline),
+        "copy_us": microseconds(result.copy_seconds),
         **{figure: getattr(result, figure) for figure in (*_MEANS, "behind", "retimed", "ok")},
         "error": {name: _finite(accuracy.error) for name, accuracy in result.accuracy.items()},
         "error_over_bound": {
@@ -68,6 +69,7 @@ def as_data(session: Session, roofline: Roofline, sections: Sequence[Section], o
                 "notes": section.notes,
                 "geometric_mean": {figure: section.geometric_mean(figure) for figure in _MEANS},
                 "cases": [_result_data(result) for result in section.results],
+                "too_large": [case.facts() | {"reason": why} for case, why in section.too_large.items()],
                 "overheads": [_overhead_data(cost) for cost in section.overheads],
             }
             for section in sections
@@ -89,6 +91,7 @@ def _results_table(session: Session, results: Sequence[Result]) -> Table:
             shown(result.vs_vendor, "{:.2f}x"),
             shown(result.vs_best, "{:.2f}x") * (len(session.peers) > 1),
             shown(result.roofline_share, "{:.0%}"),
+            shown(result.copy_share, "{:.0%}") * bool(result.copy_seconds),
             result.backend or "-",
             f"{result.accuracy[OURS].error:.0e}" + " WRONG" * (not result.accuracy[OURS].right)
             if OURS in result.accuracy
@@ -97,7 +100,9 @@ def _results_table(session: Session, results: Sequence[Result]) -> Table:
         for result in results
     ]
     styles = ["red" if not result.ok else "yellow" if result.behind else "" for result in results]
-    return table_of(["name", "case", *names, "ratio", "best", "roof", "backend", "error"], rows, styles)
+    return table_of(
+        ["name", "case", *names, "ratio", "best", "roof", "copy", "backend", "error"], rows, styles
+    )
 
 
 def _overheads_table(costs: Sequence[Overhead]) -> Table:
@@ -116,21 +121,22 @@ def _overheads_table(costs: Sequence[Overhead]) -> Table:
     return table_of(headings, rows, ["" if cost.ok else "red" for cost in costs])
 
 
-def _label(result: Result) -> str:
-    return f"{result.case.name} {result.case}".strip()
+def _label(case: AnyCase) -> str:
+    return f"{case.name} {case}".strip()
 
 
 def _summary(session: Session, section: Section) -> list[Text]:
     lines = [text(note) for note in section.notes]
+    lines += [text(f"{_label(case)}: {why}", "yellow") for case, why in section.too_large.items()]
     failures: dict[tuple[str, str], list[str]] = {}
     for result in section.results:
         for failure in result.failures.items():
-            failures.setdefault(failure, []).append(_label(result))
+            failures.setdefault(failure, []).append(_label(result.case))
     for (name, reason), (first, *others) in failures.items():
         where = first + f" and {len(others)} more" * bool(others)
         lines.append(text(f"{name} failed on {where}: {reason}", "red" if name == OURS else ""))
     lines += [text(f"{cost.name} failed: {cost.failure}", "red") for cost in section.overheads if not cost.ok]
-    vendor, best, share = map(section.geometric_mean, _MEANS)
+    vendor, best, share, copy = map(section.geometric_mean, _MEANS)
     if vendor:
         behind = [result for result in section.results if result.behind]
         compared = sum(result.vs_vendor is not None for result in section.results)
@@ -139,9 +145,11 @@ def _summary(session: Session, section: Section) -> list[Text]:
             times = (
                 f"{shown_time(result.seconds[OURS])} us against {shown_time(result.seconds[session.vendor])}"
             )
-            lines.append(text(f"  {_label(result)}: {times} ({result.backend})", "yellow"))
+            lines.append(text(f"  {_label(result.case)}: {times} ({result.backend})", "yellow"))
         means = f"{vendor:.2f}x the vendor ({session.vendor}), {best:.2f}x the best peer"
-        lines.append(text(f"Geometric mean: {means}, {shown(share, '{:.0%}')} of the roofline", "bold"))
+        means += f", {shown(share, '{:.0%}')} of the roofline"
+        means += f", {copy:.0%} of a plain copy's bandwidth" if copy else ""
+        lines.append(text(f"Geometric mean: {means}", "bold"))
     return lines
 
 

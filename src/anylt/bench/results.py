@@ -3,8 +3,8 @@
 import statistics
 from dataclasses import dataclass, field
 
-from anylt.bench.case import Case
 from anylt.bench.contenders import OURS
+from anylt.bench.contraction import AnyCase
 from anylt.measuring.reference import Accuracy
 
 _BEHIND_RATIO, _BEHIND_SECONDS = 1.03, 0.3e-6
@@ -22,11 +22,13 @@ def failure_text(error: BaseException) -> str:
 class Result:
     """One case. The dictionaries are by contender."""
 
-    case: Case
+    case: AnyCase
     vendor: str
     backend: str | None = None
     algorithm: str | None = None
     roofline: float | None = None
+    #: For a permutation, the time of a plain copy of the same tensor.
+    copy_seconds: float | None = None
     seconds: dict[str, float] = field(default_factory=dict)
     accuracy: dict[str, Accuracy] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
@@ -50,6 +52,10 @@ class Result:
     @property
     def roofline_share(self) -> float | None:
         return self._over_ours(self.roofline)
+
+    @property
+    def copy_share(self) -> float | None:
+        return self._over_ours(self.copy_seconds)
 
     @property
     def behind(self) -> bool:
@@ -81,8 +87,10 @@ class Section:
     """One suite or file."""
 
     name: str
-    cases: list[Case] = field(default_factory=list)
+    cases: list[AnyCase] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    #: The cases that the device has no room for, and why.
+    too_large: dict[AnyCase, str] = field(default_factory=dict)
     results: list[Result] = field(default_factory=list)
     overheads: list[Overhead] = field(default_factory=list)
 

@@ -8,12 +8,13 @@ from typing import Any
 
 from anylt import dtypes
 from anylt.bench.case import Case
+from anylt.bench.contraction import AnyCase
 from anylt.bench.epilogues import PeerOps
 from anylt.device import Location
 from anylt.measuring.scratch import ALLOCATION_BYTES, CupyScratch, NumpyScratch, Scratch, TorchScratch
 from anylt.spec import Spec
 
-#: a, b and, if the case has one, the bias. For a linear layer, b is the weight [n, k].
+#: As the case's `specs`, except that a linear layer's b is the weight [n, k].
 Operands = tuple[Any, ...]
 
 
@@ -27,17 +28,18 @@ class Rig(Scratch):
         self._pool: Any = ()
         self._pool_dtype = ""
 
-    def operands(self, case: Case, sets: int) -> list[Operands]:
+    def operands(self, case: AnyCase, sets: int) -> list[Operands]:
         """Views that do not overlap, carved from one random pool that later cases use again."""
         specs = case.specs()
         itemsize = dtypes.ITEMSIZE[case.dtype]
         starts, length = [], 0
-        for spec, offset in zip(specs, (case.offset, case.offset, 0), strict=False):
+        for place, spec in enumerate(specs):
+            offset = case.offset if isinstance(case, Case) and place < 2 else 0
             starts.append(length + offset)
             allocations = -(-(spec.byte_range()[1] + offset * itemsize) // ALLOCATION_BYTES)
             length += allocations * ALLOCATION_BYTES // itemsize
         pool = self.pool(case.dtype, sets * length)
-        if case.is_linear:
+        if isinstance(case, Case) and case.is_linear:
             specs[1] = Spec(specs[1].shape[::-1], case.dtype, specs[1].strides[::-1])
         return [
             tuple(self.view(pool, base + start, spec) for start, spec in zip(starts, specs, strict=True))
@@ -56,9 +58,16 @@ class Rig(Scratch):
         """Selects the device, and turns off the library's shortcuts in precision."""
         return self.on_device()
 
-    @abstractmethod
-    def eager(self, case: Case) -> Callable[..., Any]:
+    def eager(self, case: AnyCase) -> Callable[..., Any]:
         """The case as this library's users write it: a function of its operands."""
+        return self._product(case) if isinstance(case, Case) else self._einsum(case.equation)
+
+    @abstractmethod
+    def _product(self, case: Case) -> Callable[..., Any]: ...
+
+    @abstractmethod
+    def _einsum(self, equation: str) -> Callable[..., Any]:
+        """With a contiguous result, as ours has."""
 
     @abstractmethod
     def dense_copy(self, array: Any) -> Any: ...
@@ -87,7 +96,11 @@ class TorchRig(Rig, TorchScratch):
             stack.enter_context(self.on_device())
             yield
 
-    def eager(self, case: Case) -> Callable[..., Any]:
+    def _einsum(self, equation: str) -> Callable[..., Any]:
+        einsum = self.xp.einsum
+        return lambda *operands: einsum(equation, *operands).contiguous()
+
+    def _product(self, case: Case) -> Callable[..., Any]:
         torch, functional = self.xp, self.xp.nn.functional
 
         def with_bias(a: Any, b: Any, bias: Any) -> Any:
@@ -121,7 +134,11 @@ class TorchRig(Rig, TorchScratch):
 class NumpyRig(Rig, NumpyScratch):
     matmul_name = "matmul"
 
-    def eager(self, case: Case) -> Callable[..., Any]:
+    def _einsum(self, equation: str) -> Callable[..., Any]:
+        xp = self.xp
+        return lambda *operands: xp.asarray(xp.einsum(equation, *operands, optimize=True), order="C")
+
+    def _product(self, case: Case) -> Callable[..., Any]:
         matmul, linear, activation = self.xp.matmul, case.is_linear, case.activation
 
         def product(a: Any, b: Any, bias: Any = None) -> Any:

@@ -4,6 +4,7 @@ from functools import partial
 
 from anylt import dtypes, timing
 from anylt.bench.case import Case
+from anylt.bench.contraction import AnyCase
 from anylt.bench.session import Session
 
 #: How many 16-bit products an fp32 one costs, by precision.
@@ -21,8 +22,10 @@ class Roofline:
         #: The vendor's operations a second on a large square product, by dtype.
         self.rates: dict[str, float] = {}
 
-    def seconds(self, case: Case) -> float:
+    def seconds(self, case: AnyCase) -> float:
         self.bandwidth = self.bandwidth or self._measure_bandwidth()
+        if not case.flops:
+            return case.nbytes / self.bandwidth
         dtype = dtypes.real_of(case.dtype)
         if not self._session.on_gpu:
             rate = self._rate("float32" if dtype in dtypes.HALVES else dtype)

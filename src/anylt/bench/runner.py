@@ -6,7 +6,8 @@ from typing import Any
 from rich.progress import Progress
 
 from anylt import dtypes
-from anylt.bench.case import Case, distinct
+from anylt.bench.contraction import AnyCase, EinsumCase
+from anylt.bench.listing import drop_duplicates, drop_too_large
 from anylt.bench.measure import measure
 from anylt.bench.results import Section, failure_text
 from anylt.bench.roofline import Roofline
@@ -23,11 +24,16 @@ def run(
 ) -> bool:
     """Fill in the sections. Returns False if the run was cut short; what it had measured is kept."""
     for section in products:
-        _drop_duplicates(section)
+        drop_duplicates(section)
+        drop_too_large(section, session.device)
     cases = [case for section in products for case in section.cases]
     for case in cases:
         if not dtypes.rank(case.dtype):
             raise Unsupported(f"the benchmark takes floating-point and complex dtypes, not {case.dtype}")
+        if isinstance(case, EinsumCase) and len(case.inputs) > 2:
+            raise Unsupported(
+                f"the benchmark takes one or two operands; time the steps of {case.equation} apart"
+            )
     progress = progress_bar()
     try:
         with progress, session.active():
@@ -51,16 +57,10 @@ def run(
     return True
 
 
-def _drop_duplicates(section: Section) -> None:
-    listed, section.cases = len(section.cases), distinct(section.cases)
-    if listed > len(section.cases):
-        section.notes.append(f"Duplicates were timed once: {len(section.cases)} of {listed} cases differ.")
-
-
-def plan_all(cases: Sequence[Case], progress: Progress, **options: Any) -> list[Plan | str]:
+def plan_all(cases: Sequence[AnyCase], progress: Progress, **options: Any) -> list[Plan | str]:
     """Each case's plan, or why it has none. Their kernels are compiled side by side."""
 
-    def plan(case: Case) -> Plan | str:
+    def plan(case: AnyCase) -> Plan | str:
         try:
             return case.plan(**options)
         except Exception as error:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from anylt import timing
-from anylt.bench.case import Case
 from anylt.bench.contenders import PEERS
+from anylt.bench.contraction import AnyCase
 from anylt.bench.rigs import RIGS, Rig
 from anylt.device import HOST, Device
 from anylt.errors import BackendNotFound, InvalidInput
@@ -45,7 +45,7 @@ class Session:
     def default_dtype(self) -> str:
         return {"torch": "bfloat16", "cupy": "float16", "numpy": "float32"}[self.vendor]
 
-    def operand_sets(self, case: Case) -> int:
+    def operand_sets(self, case: AnyCase) -> int:
         return timing.operand_sets(case.nbytes, self.device.l2_bytes)
 
     @contextlib.contextmanager

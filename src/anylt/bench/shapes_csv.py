@@ -1,14 +1,16 @@
-"""Reads cases from a CSV file: plain shapes, a model's layers, or DeepBench's column-major sizes."""
+"""Reads cases from a CSV file: plain shapes, a model's layers, DeepBench's column-major sizes or contractions."""
 
 import csv
 import io
+import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from anylt import dtypes
 from anylt.bench.case import Case
+from anylt.bench.contraction import AnyCase, EinsumCase, parse_extents
 from anylt.bench.epilogues import HALVING
 from anylt.bench.results import Section
 from anylt.errors import Error, InvalidInput
@@ -17,12 +19,14 @@ MAX_BYTES = 1 << 20
 DEFAULT_TOKENS = (1, 16, 128, 1024, 8192)
 
 _DELIMITERS = ",;\t "
-_SYNONYMS = {"act": "activation"}
+_SYNONYMS = {"act": "activation", "einsum": "equation"}
 _LABELS = ("name", "set", "layer")
-_COLUMNS = ("m", "n", "k", "batch", "dtype", "layout", "bias", "activation", "offset", "padding")
+_COLUMNS = ("m", "n", "k", "batch", "layout", "bias", "activation", "offset", "padding")
 _FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _WEIGHT_LAYOUTS = {"nk": "NT", "kn": "NN"}
-_UNDERSTOOD = {*_COLUMNS, *_LABELS, "weight_layout", "form", "a_t", "b_t", ""}
+_COMMON = {*_LABELS, "dtype", "precision", "count", ""}
+_OF_PRODUCTS = {*_COMMON, *_COLUMNS, "weight_layout", "form", "a_t", "b_t"}
+_OF_CONTRACTIONS = {*_COMMON, "equation", "extents"}
 
 
 def read_shapes(path: Path, defaults: Mapping[str, Any], tokens: Sequence[int] = ()) -> Section:
@@ -30,21 +34,29 @@ def read_shapes(path: Path, defaults: Mapping[str, Any], tokens: Sequence[int] =
     text = _read_text(path)
     header_line, delimiter, header = _find_header(path, text)
     section = Section(path.name)
-    if "m" in header and tokens:
-        section.notes.append("The file gives m, so --tokens does not apply to it.")
-    if unused := [name for name in header if name not in _UNDERSTOOD]:
+    if tokens and (given := {"m", "extents"}.intersection(header)):
+        section.notes.append(f"The file gives {min(given)}, so --tokens does not apply to it.")
+    if unused := [name for name in header if name not in _understood(header)]:
         section.notes.append(f"Columns not used: {', '.join(unused)}.")
     for line, cells in _rows(path, text, delimiter, header_line):
         if not any(cells) or _column_names(cells) == header:
             continue
         try:
-            row = _by_column(header, cells)
+            row = _by_column(header, _rejoined(header, cells, delimiter))
             section.cases += _cases(row, defaults, tokens or DEFAULT_TOKENS)
         except Error as error:
             raise InvalidInput(f"{path}, line {line}: {error}") from None
     if not section.cases:
         raise InvalidInput(f"{path}: there are no shapes under the header on line {header_line}")
     return section
+
+
+def _lists_contractions(columns: Container[str]) -> bool:
+    return "equation" in columns and "extents" in columns
+
+
+def _understood(header: Sequence[str]) -> set[str]:
+    return _OF_CONTRACTIONS if _lists_contractions(header) else _OF_PRODUCTS
 
 
 def _read_text(path: Path) -> str:
@@ -81,22 +93,22 @@ def _column_names(cells: Sequence[str]) -> list[str]:
 
 
 def _find_header(path: Path, text: str) -> tuple[int, str, list[str]]:
-    """The line that names n and k, and its delimiter. A title above it may name them too."""
+    """The line that names the columns, and its delimiter. A title above it may name them too."""
     found = None
     for number, line in enumerate(_lines(text), 1):
-        if found and re.search(rf"(^|{found[1]})[\s\"]*\d", line):
+        if found and re.search(rf"(^|{found[1]}|=)[\s\"]*\d", line):
             break
         for delimiter in _DELIMITERS:
             names = _column_names(next(_split([line[: csv.field_size_limit()]], delimiter), []))
-            if "n" in names and "k" in names:
+            if ("n" in names and "k" in names) or _lists_contractions(names):
                 found = number, delimiter, names
                 break
     if found is None:
         raise InvalidInput(
-            f"{path}: no line names the columns n and k; start the file with a header such as m,n,k"
+            f"{path}: no line names the columns; start the file with a header such as m,n,k or equation,extents"
         )
     number, _, names = found
-    if repeated := [name for name in names if name and name in _UNDERSTOOD and names.count(name) > 1]:
+    if repeated := [name for name in names if name and name in _understood(names) and names.count(name) > 1]:
         raise InvalidInput(f"{path}, line {number}: there are two columns named {repeated[0]}; remove one")
     layouts: list[str] = [name for name in ("layout", "weight_layout") if name in names]
     layouts += [name for name in ("a_t", "b_t") if name in names][:1]
@@ -112,6 +124,20 @@ def _rows(path: Path, text: str, delimiter: str, header_line: int) -> Iterator[t
             yield header_line + reader.line_num, [cell.strip() for cell in cells]
     except csv.Error as error:
         raise InvalidInput(f"{path}, line {header_line + reader.line_num}: {error}") from None
+
+
+def _rejoined(header: Sequence[str], cells: list[str], delimiter: str) -> list[str]:
+    """Extents, and an equation up to its arrow, are often typed with the delimiter in them and no quotes."""
+    for place, name in enumerate(header if _lists_contractions(header) else ()):
+        end = place + 1
+        if name == "extents":
+            while end < len(cells) and re.match(r"\w\s*=", cells[end]):
+                end += 1
+        elif name == "equation" and delimiter == ",":
+            terms = list(itertools.takewhile(lambda cell: "=" not in cell, cells[place:]))
+            end += next((count for count, term in enumerate(terms) if "->" in term), 0)
+        cells = [*cells[:place], ",".join(cells[place:end]), *cells[end:]]
+    return cells
 
 
 def _by_column(header: Sequence[str], cells: Sequence[str]) -> dict[str, str]:
@@ -140,13 +166,25 @@ def _choice(row: Mapping[str, str], column: str, choices: Mapping[str, Any]) -> 
     return choices[value]
 
 
-def _cases(row: Mapping[str, str], defaults: Mapping[str, Any], tokens: Sequence[int]) -> list[Case]:
-    # A file without m lists layers, whose weights are stored [n, k].
-    fields = {"layout": "NN" if "m" in row else "NT", **defaults}
-    fields["name"] = " ".join(" ".join(row.get(label, "") for label in _LABELS).split())
-    fields |= {size: _integer(row, size) for size in ("batch", "offset", "padding") if row.get(size)}
+def _cases(row: Mapping[str, str], defaults: Mapping[str, Any], tokens: Sequence[int]) -> Sequence[AnyCase]:
+    fields = {**defaults, "name": " ".join(" ".join(row.get(label, "") for label in _LABELS).split())}
     if row.get("dtype"):
         fields["dtype"] = dtypes.name_of(row["dtype"].lower())
+    if row.get("precision"):
+        fields["precision"] = row["precision"].lower()
+    if row.get("count"):
+        fields["count"] = _integer(row, "count")
+        if not fields["count"]:
+            return []
+    if _lists_contractions(row):
+        return [EinsumCase.of(row["equation"], parse_extents(row["extents"]), **fields)]
+    return _products(row, fields, tokens)
+
+
+def _products(row: Mapping[str, str], fields: dict[str, Any], tokens: Sequence[int]) -> list[Case]:
+    # A file without m lists layers, whose weights are stored [n, k].
+    fields.setdefault("layout", "NN" if "m" in row else "NT")
+    fields |= {size: _integer(row, size) for size in ("batch", "offset", "padding") if row.get(size)}
     if row.get("bias"):
         fields["bias"] = _choice(row, "bias", _FLAGS)
     if activation := row.get("activation", "").lower():

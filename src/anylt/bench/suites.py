@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from anylt.bench import contraction_suites as tensors
 from anylt.bench.case import Case
+from anylt.bench.contraction import AnyCase, EinsumCase
 from anylt.bench.host import host_overheads
 from anylt.bench.results import Overhead
 from anylt.bench.session import Session
@@ -119,14 +121,29 @@ def fused(scale: Scale) -> Iterator[Case]:
             yield Case(m, n, k, scale.dtype, "NT", bias=bias, activation=activation, name=name)
 
 
+def contractions(scale: Scale) -> Iterator[EinsumCase]:
+    return tensors.cases_of(tensors.CONTRACTIONS, scale.on_gpu, scale.dtype)
+
+
+def permutations(scale: Scale) -> Iterator[EinsumCase]:
+    return tensors.cases_of(tensors.permutations(scale.on_gpu), scale.on_gpu, scale.dtype)
+
+
+def reductions(scale: Scale) -> Iterator[EinsumCase]:
+    return tensors.cases_of(tensors.REDUCTIONS, scale.on_gpu, scale.dtype)
+
+
 #: Suites of products, which are checked and timed against the peers.
-PRODUCTS: dict[str, Callable[[Scale], Iterator[Case]]] = {
+PRODUCTS: dict[str, Callable[[Scale], Iterator[AnyCase]]] = {
     "layers": layers,
     "unaligned": unaligned,
     "small": small,
     "square": square,
     "single": single,
     "fused": fused,
+    "contractions": contractions,
+    "permutations": permutations,
+    "reductions": reductions,
 }
 #: Suites that take their own measurements.
 OVERHEADS: dict[str, Callable[[Session], Iterator[Overhead]]] = {

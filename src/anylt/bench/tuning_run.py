@@ -3,12 +3,11 @@
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from anylt import api
-from anylt.bench.case import Case
+from anylt.bench.contraction import AnyCase
 from anylt.bench.results import failure_text
 from anylt.bench.terminal import progress_bar, report_console, shown, shown_time, table_of, text
 from anylt.composing import activation_function
@@ -18,7 +17,7 @@ from anylt.planning.arguments import Arguments
 from anylt.tuned import store
 from anylt.tuned.entry import Entry, identity_of
 from anylt.tuning import tuner
-from anylt.tuning.results import TunedPlan, Tuning
+from anylt.tuning.results import Tuned, Tuning
 
 
 @dataclass
@@ -27,7 +26,7 @@ class Job:
     #: What the JSON says of the product.
     facts: dict[str, Any]
     #: Takes `budget` and `candidates`.
-    tune: Callable[..., TunedPlan]
+    tune: Callable[..., Tuned]
     tuning: Tuning | None = None
     failure: str | None = "not reached"
 
@@ -36,15 +35,15 @@ class Job:
         return self.tuning is not None and self.tuning.storage_failure is None
 
 
-def job_for(case: Case, **options: Any) -> Job:
-    return Job(str(case), asdict(case), partial(api.tune, **case.arguments(), **options))
+def job_for(case: AnyCase, **options: Any) -> Job:
+    return Job(str(case), case.facts(), partial(case.tune, **options))
 
 
-def _tune_again(entry: Entry, device: Device, budget: float, candidates: int) -> TunedPlan:
+def _tune_again(entry: Entry, device: Device, budget: float, candidates: int) -> Tuned:
     specs = entry.specs()
     options = entry.data["options"] | {"device": device, "out_dtype": specs["out"].dtype}
     function = activation_function(entry.data["problem"]["activation"])
-    return tuner.tune(Arguments(False, specs, function, (1, 1), (), options), budget, candidates)
+    return tuner.tune(Arguments(entry.form, specs, function, (1, 1), (), options), budget, candidates)
 
 
 def outdated_jobs(device: Device) -> list[Job]:
@@ -135,7 +134,7 @@ class Run:
                 console.print(text(f"{job.label}: {reason}", "red"))
         if self.geometric_mean:
             console.print(text(f"Geometric mean: {self.geometric_mean:.3f}x the untuned choice", "bold"))
-        if stored := sum(job.ok for job in self.jobs):
+        if stored := sum(bool(job.ok and job.tuning and job.tuning.trials) for job in self.jobs):
             console.print(text(f"Stored {stored} of {len(self.jobs)} in {store.own_path()}"))
         for note in self.notes:
             console.print(text(note))

@@ -1,7 +1,6 @@
 """`anylt bench`."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,7 +23,8 @@ def bench(
     suite: Annotated[
         list[str] | None,
         typer.Option(
-            help="layers (default), unaligned, small, square, single, fused, host or startup. Repeatable."
+            help="layers (default), unaligned, small, square, single, fused, contractions, permutations, "
+            "reductions, host or startup. Repeatable."
         ),
     ] = None,
     csv: options.Csv = None,
@@ -34,6 +34,9 @@ def bench(
     m: options.M = None,
     n: options.N = None,
     k: options.K = None,
+    equation: options.Equation = None,
+    extents: options.Extents = None,
+    odd: options.Odd = False,
     batch: options.Batch = None,
     dtype: options.Dtype = None,
     layout: options.Layout = None,
@@ -70,7 +73,7 @@ def bench(
     paths, names, counts = [*(files or ()), *(csv or ())], options.words(suite), options.token_counts(tokens)
     sizes = options.sizes(m, n, k) if m or n or k else None
     given = options.given_fields(batch, dtype, layout, bias, activation, precision)
-    if not (paths or names or sizes):
+    if not (paths or names or sizes or equation is not None):
         names = ["layers"]
     known = [*suites.PRODUCTS, *suites.OVERHEADS]
     for name in names:
@@ -93,12 +96,16 @@ def bench(
     defaults: dict[str, Any] = {"dtype": session.default_dtype} | given
     scale = suites.Scale(session.on_gpu, session.default_dtype, counts)
     products = [Section("product", [Case(*sizes, **defaults)])] if sizes else []
+    if named := options.contraction(equation, extents, defaults):
+        products.append(Section("contraction", named))
     products += [
-        Section(name, [replace(case, **given) for case in suites.PRODUCTS[name](scale)])
+        Section(name, [case.with_fields(given) for case in suites.PRODUCTS[name](scale)])
         for name in names
         if name in suites.PRODUCTS
     ]
     products += [read_shapes(path, defaults, counts) for path in paths]
+    for section in products if odd else ():
+        section.cases = [case.made_odd() for case in section.cases]
     overheads = [Section(name) for name in names if name in suites.OVERHEADS]
 
     roofline, sections = Roofline(session), products + overheads

@@ -10,6 +10,7 @@ from anylt.device import HOST, Location
 from anylt.errors import InvalidInput
 
 if TYPE_CHECKING:
+    from anylt.bench.contraction import AnyCase
     from anylt.bench.results import Section
 
 #: Some work failed or was cut short.
@@ -25,6 +26,9 @@ M = Annotated[int | None, _option("-m", "Rows of the result.", min=1)]
 N = Annotated[int | None, _option("-n", "Columns of the result.", min=1)]
 K = Annotated[int | None, _option("-k", "Length of each sum.", min=1)]
 Batch = Annotated[int | None, _option("--batch", "Number of independent products.", min=1)]
+Equation = Annotated[str | None, _option("--equation", 'A contraction instead, such as "adb,cd->cba".')]
+Extents = Annotated[list[str] | None, _option("--extents", "Of its labels, such as a=384,b=384,c=24,d=384.")]
+Odd = Annotated[bool, typer.Option("--odd", help="Add 1 to every even extent.")]
 Dtype = Annotated[
     str | None, _option("--dtype", "Such as bf16 or fp32; by default bf16 on a GPU, fp32 on a CPU.")
 ]
@@ -79,6 +83,19 @@ def sizes(m: int | None, n: int | None, k: int | None) -> tuple[int, int, int]:
     return m, n, k
 
 
+def contraction(equation: str | None, extents: list[str] | None, fields: dict[str, Any]) -> "list[AnyCase]":
+    """That of --equation and --extents, if they are given."""
+    from anylt.bench.contraction import EinsumCase, parse_extents
+
+    if equation is None:
+        if extents:
+            raise InvalidInput(
+                '--extents are those of a contraction; add its --equation, such as "ab,bc->ca"'
+            )
+        return []
+    return [EinsumCase.of(equation, parse_extents(",".join(extents or ())), **fields)]
+
+
 def words(values: list[str] | None) -> list[str]:
     """A repeatable option's values, each of which may be a list with commas."""
     return list(dict.fromkeys(" ".join(values or ()).replace(",", " ").lower().split()))
@@ -99,14 +116,17 @@ def listed_cases(
     paths: list[Path],
     mnk: tuple[int | None, int | None, int | None],
     tokens: list[str] | None,
+    contractions: "list[AnyCase]",
     fields: dict[str, Any],
+    odd: bool,
 ) -> "Section":
-    """The distinct products of -m -n -k, of -n -k with --tokens, and of files, with the files' notes."""
-    from anylt.bench.case import Case, distinct
+    """The distinct cases of -m -n -k, of -n -k with --tokens, of --equation and of files, with the files' notes."""
+    from anylt.bench.case import Case
+    from anylt.bench.listing import distinct
     from anylt.bench.results import Section
     from anylt.bench.shapes_csv import read_shapes
 
-    (m, n, k), counts, listed = mnk, token_counts(tokens), Section("")
+    (m, n, k), counts, listed = mnk, token_counts(tokens), Section("", contractions)
     if m and counts and not paths:
         raise InvalidInput("-m and --tokens each give the rows; keep one")
     if any(mnk):
@@ -114,13 +134,13 @@ def listed_cases(
         layout: dict[str, Any] = {} if m else {"layout": "NT"}
         rows = counts if counts and not m else [m]
         listed.cases += [Case(*sizes(each, n, k), **layout | fields) for each in rows]
-    elif not paths:
+    elif not (paths or contractions):
         raise InvalidInput(
-            "no product is named; give -m, -n and -k, or -n, -k and --tokens, or a file of shapes"
+            "no product is named; give -m, -n and -k, or -n, -k and --tokens, or --equation, or a file of shapes"
         )
     for path in paths:
         section = read_shapes(path, fields, counts)
         listed.cases += section.cases
         listed.notes += [f"{section.name}: {note}" for note in section.notes]
-    listed.cases = distinct(listed.cases)
+    listed.cases = distinct(case.made_odd() if odd else case for case in listed.cases)
     return listed

@@ -2,7 +2,6 @@
 
 import json
 import os
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -79,6 +78,9 @@ def warm(
     m: options.M = None,
     n: options.N = None,
     k: options.K = None,
+    equation: options.Equation = None,
+    extents: options.Extents = None,
+    odd: options.Odd = False,
     batch: options.Batch = None,
     dtype: options.Dtype = None,
     layout: options.Layout = None,
@@ -104,7 +106,8 @@ def warm(
     fields = options.with_default_dtype(
         options.given_fields(batch, dtype, layout, bias, activation, precision), location
     )
-    listed = options.listed_cases([*(files or ()), *(csv or ())], (m, n, k), tokens, fields)
+    paths, named = [*(files or ()), *(csv or ())], options.contraction(equation, extents, fields)
+    listed = options.listed_cases(paths, (m, n, k), tokens, named, fields, odd)
     if obstacle := cache.obstacle("kernels"):
         raise InvalidInput(f"{obstacle}; set ANYLT_CACHE_DIR to a folder that can be")
     before = _usage("kernels")["entries"]
@@ -117,7 +120,7 @@ def warm(
     cases, lines = [], []
     for case, plan in zip(listed.cases, plans, strict=True):
         failure, algorithm = (plan, None) if isinstance(plan, str) else (None, plan.algorithm)
-        cases.append(asdict(case) | {"algorithm": algorithm and algorithm.to_json(), "failure": failure})
+        cases.append(case.facts() | {"algorithm": algorithm and algorithm.to_json(), "failure": failure})
         lines.append(f"{case}: {failure or algorithm}")
     lines += [*listed.notes, f"Kernels in {cache.root()}: {kernels}, of which {kernels - before} are new"]
     ok = not any(isinstance(plan, str) for plan in plans)

@@ -17,6 +17,9 @@ def explain(
     m: options.M = None,
     n: options.N = None,
     k: options.K = None,
+    equation: options.Equation = None,
+    extents: options.Extents = None,
+    odd: options.Odd = False,
     batch: options.Batch = None,
     dtype: options.Dtype = None,
     layout: options.Layout = None,
@@ -37,12 +40,14 @@ def explain(
 
     if file and not plot:
         raise InvalidInput(f"explain takes a file only as an image to draw in; write --plot {file}")
-    sizes = options.sizes(m, n, k)
+    if equation is not None and (m or n or k):
+        raise InvalidInput("--equation and -m -n -k each name a product; keep one")
     location = resolve_location(options.device_argument(device))
     fields = options.with_default_dtype(
         options.given_fields(batch, dtype, layout, bias, activation, precision), location
     )
-    case = Case(*sizes, **fields)
+    (case,) = options.contraction(equation, extents, fields) or [Case(*options.sizes(m, n, k), **fields)]
+    case = case.made_odd() if odd else case
     plan = case.plan(device=str(location), backend=backend)
     explanation, chart, obstacle = plan.explain(), None, None
     if plot:

@@ -17,6 +17,9 @@ def tune(
     m: options.M = None,
     n: options.N = None,
     k: options.K = None,
+    equation: options.Equation = None,
+    extents: options.Extents = None,
+    odd: options.Odd = False,
     batch: options.Batch = None,
     dtype: options.Dtype = None,
     layout: options.Layout = None,
@@ -37,6 +40,7 @@ def tune(
     as_json: options.Json = False,
 ) -> None:
     """Measure the best few algorithms for each product, verify them, and store the winners."""
+    from anylt.bench.listing import drop_too_large
     from anylt.bench.tuning_run import Run, job_for, outdated_jobs
     from anylt.planning.options import parse_options
     from anylt.probe.live import device_at, resolve_location
@@ -52,13 +56,23 @@ def tune(
     jobs, notes = outdated_jobs(target) if revalidate else [], []
     if revalidate:
         notes.append(f"Entries for this device that were measured before an upgrade: {len(jobs)}.")
-    if (paths := [*(files or ()), *(csv or ())]) or m or n or k or tokens or not revalidate:
+    if (
+        (paths := [*(files or ()), *(csv or ())])
+        or m
+        or n
+        or k
+        or tokens
+        or equation
+        or extents
+        or not revalidate
+    ):
         given = options.given_fields(batch, dtype, layout, bias, activation, precision)
-        listed = options.listed_cases(
-            paths, (m, n, k), tokens, options.with_default_dtype(given, target.location)
-        )
+        fields = options.with_default_dtype(given, target.location)
+        named = options.contraction(equation, extents, fields)
+        listed = options.listed_cases(paths, (m, n, k), tokens, named, fields, odd)
+        drop_too_large(listed, target)
         jobs += [job_for(case, device=target, backend=backend) for case in listed.cases]
-        notes += listed.notes
+        notes += [*listed.notes, *(f"{case}: {why}" for case, why in listed.too_large.items())]
 
     run = Run(target, jobs, notes)
     with warnings.catch_warnings():

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anylt import dtypes
+from anylt.arrays.base import Library
 from anylt.measuring.scratch import Scratch
 from anylt.request import Request
 
@@ -20,7 +21,10 @@ _UNIT_ROUNDOFF = dict.fromkeys(dtypes.INTEGERS, 0.0) | {
     "complex64": 2.0**-24,
     "complex128": 2.0**-53,
 }
-_SMALLEST_FLOAT16 = 2.0**-24
+_SMALLEST_FLOAT16, _LEAST_BOUND = 2.0**-24, 1e-30
+#: Partial sums of random signs stay far below the sum of magnitudes, so their errors come to less than one rounding
+#: of that. A bound that grew with the number of terms would pass anything for millions of them.
+_SUM_ROUNDINGS = 16
 
 
 class Accuracy(NamedTuple):
@@ -48,8 +52,33 @@ class Part(NamedTuple):
     columns: Indices
 
 
-class PartReference:
-    """The fp64 result in one part, with a bound on the error of each element."""
+class Expected:
+    """Some elements of a result in fp64, with a bound on the error of each."""
+
+    def __init__(self, library: Library, exact: Any, bound: Any) -> None:
+        self._library, self._exact, self._bound = library, exact, bound
+
+    def accuracy(self, values: Any) -> Accuracy:
+        """`values` are those elements."""
+        # Random operands can lie outside the domain of a user's function.
+        defined = self._bound < math.inf
+        errors = self._library.operate("where", defined, abs(values - self._exact), 0)
+        scale = float(self._library.operate("where", defined, abs(self._exact), 0).max()) or 1.0
+        ratios = self._library.operate("where", defined, errors / self._bound, 0)
+        return Accuracy(float(errors.max()) / scale, float(ratios.max()))
+
+
+def expected_sums(library: Library, terms: Any, dtype: str) -> Expected:
+    """Along the last axis of `terms`, which are random and of this dtype. A lone term must come out exactly."""
+    wide, count = library.convert(terms, dtypes.epilogue_dtype(dtype, "float64")), terms.shape[-1]
+    exact = wide.sum(-1)
+    roundoff = dtypes.parts_of(dtype) * _UNIT_ROUNDOFF[dtypes.sum_dtype(dtype, dtype)]
+    bound = _UNIT_ROUNDOFF[dtype] * abs(exact) + min(count + 2, _SUM_ROUNDINGS) * roundoff * abs(wide).sum(-1)
+    return Expected(library, exact, bound * (count > 1) + _LEAST_BOUND)
+
+
+class PartReference(Expected):
+    """The fp64 result in one part."""
 
     def __init__(
         self, scratch: Scratch, request: Request, scalars: Sequence[Any], matrices: Sequence[Any], part: Part
@@ -94,7 +123,7 @@ class PartReference:
         bound = (
             after * unit * abs(exact)
             + summing * terms
-            + (_SMALLEST_FLOAT16 if out_dtype == "float16" else 1e-30)
+            + (_SMALLEST_FLOAT16 if out_dtype == "float16" else _LEAST_BOUND)
         )
         for lane, b in enumerate(bs):
             error = (summing + shortening * min(1, 4 / math.sqrt(k))) * (abs(a) @ abs(b))
@@ -106,9 +135,8 @@ class PartReference:
         if out_dtype in dtypes.INTEGERS:
             # A narrow result wraps around.
             exact = self._wide(library.convert(library.convert(exact, "int64"), out_dtype))
-        self._exact, self._bound = (
-            exact,
-            bound + 16 * _UNIT_ROUNDOFF[request.epilogue_dtype] * bool(epilogue.label),
+        super().__init__(
+            library, exact, bound + 16 * _UNIT_ROUNDOFF[request.epilogue_dtype] * bool(epilogue.label)
         )
 
     def _wide(self, array: Any) -> Any:
@@ -122,9 +150,12 @@ class PartReference:
         return self._wide(matrices[(*batches, self._rows[:, None], self._columns)])
 
     def accuracy(self, result: Any) -> Accuracy:
-        # Random operands can lie outside the domain of a user's function.
-        defined = self._bound < math.inf
-        errors = self._library.operate("where", defined, abs(self._elements(result) - self._exact), 0)
-        scale = float(self._library.operate("where", defined, abs(self._exact), 0).max()) or 1.0
-        ratios = self._library.operate("where", defined, errors / self._bound, 0)
-        return Accuracy(float(errors.max()) / scale, float(ratios.max()))
+        return super().accuracy(self._elements(result))
+
+
+def whole_reference(
+    scratch: Scratch, request: Request, scalars: Sequence[Any], matrices: Sequence[Any]
+) -> PartReference:
+    """For every element. `matrices` each have one batch axis."""
+    (batches, rows, _), columns = matrices[0].shape, matrices[1].shape[-1]
+    return PartReference(scratch, request, scalars, matrices, Part(*map(np.arange, (batches, rows, columns))))

@@ -10,14 +10,16 @@ from functools import cached_property
 from typing import Any
 
 from anylt.backends.base import Algorithm
-from anylt.binding import Binding, base_name
+from anylt.binding import Binding, Form, base_name
 from anylt.device import Device
 from anylt.epilogue import CUSTOM
+from anylt.modes import Mode
 from anylt.probe.capabilities import compiler_version
 from anylt.probe.libraries import LIBRARIES, library_path
 from anylt.problem import Operand
 from anylt.request import Constraints, Request
 from anylt.spec import Spec
+from anylt.subscripts import Subscripts
 from anylt.timing import microseconds
 
 #: What must be there, as types. A list stands for an object with any names, whose values are of its one type.
@@ -42,6 +44,8 @@ _SCHEMA: dict[str, Any] = {
         {"shape": list, "dtype": str, "strides": list, "alignment": int, "conjugated": bool, "negated": bool}
     ],
 }
+#: What a contraction's entry has besides.
+_CONTRACTION_SCHEMA: dict[str, Any] = {"problem": {"modes": list}, "labels": [list], "output": list}
 
 
 def _check(value: Any, schema: Any, place: str) -> None:
@@ -71,6 +75,29 @@ def _layout(operand: Operand) -> str:
     return f"{operand.dtype} strides={steps} alignment={alignment}{views}"
 
 
+def _mode_text(mode: Mode) -> str:
+    return f"{mode.role} {mode.length} strides={','.join(map(str, mode.strides))}"
+
+
+def _labels_of(subscripts: Subscripts) -> dict[str, Any]:
+    """Numbered in the order in which they appear."""
+    numbers: dict[int, int] = {}
+    labels = {name: [numbers.setdefault(x, len(numbers)) for x in own] for name, own in subscripts.labels}
+    return {"labels": labels, "output": [numbers[label] for label in subscripts.output]}
+
+
+def _check_labels(data: Mapping[str, Any]) -> None:
+    labels, arrays = data["labels"], data["arrays"]
+    named = [label for own in labels.values() for label in own]
+    ranks = {name: len(spec["shape"]) for name, spec in arrays.items()}
+    if "a" not in labels or any(len(own) != ranks.get(name) for name, own in labels.items()):
+        raise ValueError("labels must have one for each axis of its arrays")
+    if not all(type(label) is int and 0 <= label < len(named) for label in named):
+        raise ValueError("labels must be numbered from 0")
+    if not all(type(label) is int and label in named for label in data["output"]):
+        raise ValueError("output must have only labels of the arrays")
+
+
 def subject_of(request: Request, device: Device, limits: Mapping[str, Any]) -> dict[str, Any]:
     """All that an entry shares with the calls that it serves. `limits` are options that narrow the choice."""
     problem = request.problem
@@ -80,6 +107,8 @@ def subject_of(request: Request, device: Device, limits: Mapping[str, Any]) -> d
     if activation == CUSTOM:
         activation = f"{CUSTOM} {zlib.crc32(repr((epilogue.nodes, epilogue.results)).encode()):08x}"
     constraints = zip(Constraints._fields, request.constraints, Constraints(), strict=True)
+    # No two groupings of modes are alike enough to share a winner, so they must match in full.
+    modes = {"modes": sorted(map(_mode_text, request.modes))} if request.extents else {}
     return {
         "device": identity_of(device),
         "problem": {
@@ -89,6 +118,7 @@ def subject_of(request: Request, device: Device, limits: Mapping[str, Any]) -> d
             "dtype": request.dtype,
             "operands": dict(zip(names, map(_layout, problem.operands), strict=True)),
             "activation": activation,
+            **modes,
         },
         "options": {name: value for name, value, default in constraints if value != default}
         | {name: value for name, value in limits.items() if value is not None},
@@ -136,6 +166,9 @@ class Entry:
             raise ValueError("m and the times must be positive and finite")
         if not {*map(base_name, data["arrays"])} >= {"a", "b", "out"}:
             raise ValueError("arrays must have a, b and out")
+        if "modes" in data["problem"]:
+            _check(data, _CONTRACTION_SCHEMA, "")
+            _check_labels(data)
         self.key = key_of(data)
 
     @classmethod
@@ -149,7 +182,11 @@ class Entry:
         rivals: Iterable[str],
     ) -> "Entry":
         """`rivals` are the backends that took part: an upgrade of any could change the outcome."""
-        specs = binding.specs.items()
+        specs, labels = binding.specs, {}
+        if isinstance(binding.form, Subscripts):
+            labels = _labels_of(binding.form)
+            # The format wants a b. With one operand, a stands in for it.
+            specs = specs if "b" in specs else {"a": specs["a"], "b": specs["a"]} | specs
         data = {
             **subject,
             "m": binding.request.problem.m,
@@ -158,7 +195,10 @@ class Entry:
             "untuned_us": microseconds(untuned_seconds),
             "tuned_at": datetime.now(UTC).isoformat(timespec="milliseconds"),
             "versions": current_versions(rivals),
-            "arrays": {name: {f: getattr(spec, f) for f in _SCHEMA["arrays"][0]} for name, spec in specs},
+            "arrays": {
+                name: {f: getattr(spec, f) for f in _SCHEMA["arrays"][0]} for name, spec in specs.items()
+            },
+            **labels,
         }
         return cls(json.loads(json.dumps(data)))
 
@@ -170,17 +210,40 @@ class Entry:
     def is_for_a_function(self) -> bool:
         return str(self.data["problem"]["activation"]).startswith(CUSTOM) or "out" not in self.data["arrays"]
 
+    @property
+    def form(self) -> Form:
+        if "modes" not in self.data["problem"]:
+            return False
+        labels = tuple((name, tuple(own)) for name, own in self.data["labels"].items())
+        return Subscripts(labels, tuple(self.data["output"]))
+
     def specs(self) -> dict[str, Spec]:
         """The arrays that it was measured on, by argument."""
         (fields,) = _SCHEMA["arrays"]
-        return {name: Spec(**{f: spec[f] for f in fields}) for name, spec in self.data["arrays"].items()}
+        specs = {name: Spec(**{f: spec[f] for f in fields}) for name, spec in self.data["arrays"].items()}
+        if self.form and "b" not in self.data["labels"]:
+            specs.pop("b", None)
+        return specs
+
+    def _sizes(self) -> str:
+        problem = self.data["problem"]
+        if not self.form:
+            return "*".join([*map(str, problem["batch"]), f"{self.m}x{problem['n']}x{problem['k']}"])
+        from opt_einsum import get_symbol
+
+        factors = [name for name in "ab" if name in self.data["labels"]]
+        terms = [self.data["labels"][name] for name in factors] + [self.data["output"]]
+        *inputs, output = ("".join(map(get_symbol, term)) for term in terms)
+        shapes = ("x".join(map(str, self.data["arrays"][name]["shape"])) for name in factors)
+        return f"{','.join(inputs)}->{output} {','.join(shapes)}"
 
     def product(self) -> str:
         problem = self.data["problem"]
-        sizes = "*".join([*map(str, problem["batch"]), f"{self.m}x{problem['n']}x{problem['k']}"])
         inputs = [name for name in problem["operands"] if name not in ("a", "b", "out")]
         options = [f"{name}={value}" for name, value in self.data["options"].items()]
-        return " ".join(filter(None, [sizes, problem["dtype"], *inputs, problem["activation"], *options]))
+        return " ".join(
+            filter(None, [self._sizes(), problem["dtype"], *inputs, problem["activation"], *options])
+        )
 
     def upgrades(self) -> list[str]:
         """What has changed since it was measured."""

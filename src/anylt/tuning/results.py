@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from anylt.backends.base import Algorithm
+from anylt.planning.einsum_plan import EinsumPlan
 from anylt.planning.plan import Plan
 from anylt.timing import microseconds
 
@@ -53,3 +54,12 @@ class TunedPlan(Plan):
     """A plan that runs the winner, with the measurements that chose it."""
 
     tuning: Tuning
+
+
+class TunedEinsumPlan(EinsumPlan):
+    """Each of its `steps` is a `TunedPlan`. Its own `tuning` is that of the step with the most work."""
+
+    tuning: Tuning
+
+
+Tuned = TunedPlan | TunedEinsumPlan

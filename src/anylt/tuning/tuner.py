@@ -16,13 +16,15 @@ from anylt.errors import BackendNotFound, InvalidInput, Unsupported
 from anylt.measuring.scratch import GPU_HINT, GPU_LIBRARIES, SCRATCHES, Scratch, reaches
 from anylt.planning import calls
 from anylt.planning.arguments import Arguments
-from anylt.planning.plan import Plan, select
+from anylt.planning.chains import select_chain
+from anylt.planning.contractions import Contraction
+from anylt.planning.plan import Plan, Selected, select
 from anylt.planning.selection import Selection
 from anylt.runtime.base import GPU_RUNTIMES
 from anylt.tuned import store
 from anylt.tuned.entry import Entry, subject_of
 from anylt.tuning.contest import Contest
-from anylt.tuning.results import Trial, TunedPlan, Tuning
+from anylt.tuning.results import Trial, TunedEinsumPlan, TunedPlan, Tuning
 from anylt.tuning.workload import Workload
 
 
@@ -69,7 +71,7 @@ def _measure(scratch: Scratch, selection: Selection, contest: Contest, scalars: 
             scratch.drain()
 
 
-def tune(arguments: Arguments, budget: Any, count: Any) -> TunedPlan:
+def _checked_deadline(arguments: Arguments, budget: Any, count: Any) -> float:
     deadline = time.monotonic() + checked_budget(budget, "budget")
     if isinstance(count, bool) or not isinstance(count, numbers.Integral) or count < 1:
         raise InvalidInput(f"candidates must be a whole number, 1 or more, not {count!r}")
@@ -78,22 +80,57 @@ def tune(arguments: Arguments, budget: Any, count: Any) -> TunedPlan:
             "tune cannot serve batch_invariant=True, whose choice must not depend on m; use lt.plan instead"
         )
     require_compiling("tuning")
+    return deadline
+
+
+def tune(arguments: Arguments, budget: Any, count: Any) -> TunedPlan:
+    deadline = _checked_deadline(arguments, budget, count)
     selected, library = select(arguments, specs_allowed=True)
-    selection, request = selected.selection, selected.selection.request
     if any(spec.pieces for spec in selected.binding.specs.values()):
         raise Unsupported("tune takes no presplit operand; pass the weight itself, or use lt.plan")
-    if request.epilogue.results[-1].reduction:
+    if _only_reduces(selected):
         raise Unsupported(
             "tune checks candidates on a result that is not reduced; return one, or use lt.plan"
         )
-    scratch = _scratch_for(library, selection.device.location)
-    if 0 in request.shape or not request.problem.k:
-        plan = TunedPlan(selected, selection.choose_untuned())
-        plan.tuning = Tuning(Trial(plan.algorithm, None), Trial(plan.algorithm, None))
-        return plan
+    return _tuned(selected, _scratch_for(library, selected.selection.device.location), int(count), deadline)
 
-    contest = Contest(selection, int(count), deadline)
-    scalars = Plan(selected, contest.untuned).checked_scalars(arguments.scalars)
+
+def tune_contraction(
+    contraction: Contraction, arguments: Arguments, budget: Any, count: Any
+) -> TunedEinsumPlan:
+    """The steps with the most work go first. A reduction, or a step that the budget does not reach, is only planned."""
+    deadline = _checked_deadline(arguments, budget, count)
+    chain, library = select_chain(contraction, arguments, specs_allowed=True)
+    steps = sorted(chain.steps, key=lambda step: -step.work)
+    scratch = _scratch_for(library, steps[0].selected.selection.device.location)
+    plans: dict[int, TunedPlan] = {}
+    for selected in {id(step.selected): step.selected for step in steps}.values():
+        if _only_reduces(selected) or (plans and time.monotonic() > deadline):
+            plans[id(selected)] = _unmeasured(selected)
+        else:
+            plans[id(selected)] = _tuned(selected, scratch, int(count), deadline)
+    plan = TunedEinsumPlan(chain, [plans[id(step.selected)] for step in chain.steps])
+    plan.tuning = plans[id(steps[0].selected)].tuning
+    return plan
+
+
+def _only_reduces(selected: Selected) -> bool:
+    return bool(selected.selection.request.epilogue.results[-1].reduction)
+
+
+def _unmeasured(selected: Selected) -> TunedPlan:
+    plan = TunedPlan(selected, selected.selection.choose())
+    plan.tuning = Tuning(Trial(plan.algorithm, None), Trial(plan.algorithm, None))
+    return plan
+
+
+def _tuned(selected: Selected, scratch: Scratch, count: int, deadline: float) -> TunedPlan:
+    selection, request = selected.selection, selected.selection.request
+    if 0 in request.shape or not (request.problem.k or request.extents):
+        return _unmeasured(selected)
+
+    contest = Contest(selection, count, deadline)
+    scalars = Plan(selected, contest.untuned).checked_scalars(selected.scalars)
     try:
         tuning = _measure(scratch, selection, contest, scalars)
     except Exception as error:
@@ -117,7 +154,7 @@ def tune(arguments: Arguments, budget: Any, count: Any) -> TunedPlan:
     finally:
         calls.forget()
     if failure:
-        warnings.warn(f"this tuning serves this process only: {failure}", RuntimeWarning, stacklevel=3)
+        warnings.warn(f"this tuning serves this process only: {failure}", RuntimeWarning, stacklevel=4)
     candidate, launch, _ = contest.entrants[winner]
     plan = TunedPlan(selected, selection.choice_of(candidate, launch, entry))
     plan.tuning = tuning._replace(storage_failure=failure or None)

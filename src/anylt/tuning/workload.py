@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -11,8 +12,10 @@ import numpy as np
 from anylt import dtypes, timing
 from anylt.backends.base import Launcher, Scalars
 from anylt.device import Device
-from anylt.measuring.reference import Part, PartReference, wrong_text
+from anylt.measuring.gathering import Span, gathered
+from anylt.measuring.reference import Part, PartReference, whole_reference, wrong_text
 from anylt.measuring.scratch import ALLOCATION_BYTES, Scratch
+from anylt.modes import size_of
 from anylt.request import Request
 from anylt.spec import FULL_ALIGNMENT, Spec
 
@@ -21,6 +24,7 @@ _ALPHA, _BETA = 2, 3
 #: The fp64 result is made in parts of at most this many elements, from at most this many of each operand.
 _PART_ELEMENTS, _OPERAND_ELEMENTS = 1 << 22, 1 << 24
 _INTEGER_POISON = 85
+_ROLES = ("batch", "m", "n", "k")
 
 
 class _Copies:
@@ -35,6 +39,65 @@ class _Copies:
         self.arrays = [scratch.view(self.pool, self.first + i * self.length, spec) for i in range(count)]
 
 
+class _Matrices:
+    """The first set of a matmul's arrays, as batches of matrices."""
+
+    def __init__(self, scratch: Scratch, request: Request, copies: Sequence[_Copies]) -> None:
+        self._scratch, self._request, problem = scratch, request, request.problem
+        self.sizes = problem.batch_size, problem.m, problem.n
+        self._matrices = []
+        for index, (x, each) in enumerate(zip(problem.operands, copies, strict=True)):
+            shape, strides = (*problem.batch, *problem.shape_of(index)), (*x.batch, x.row, x.column)
+            spec = Spec(shape, x.dtype, strides, conjugated=x.conjugated, negated=x.negated)
+            self._matrices.append(scratch.view(each.pool, each.first, spec))
+
+    def reference(self, scalars: Scalars, part: Part) -> PartReference:
+        return PartReference(self._scratch, self._request, scalars, self._matrices, part)
+
+    def result(self, part: Part) -> Any:
+        return self._matrices[-1]
+
+
+class _Tensors:
+    """The first set of a contraction's arrays, from which each part is copied out as matrices."""
+
+    def __init__(self, scratch: Scratch, request: Request, copies: Sequence[_Copies]) -> None:
+        self._scratch, self._request, self._copies = scratch, request, copies
+        self._modes = {role: [mode for mode in request.modes if mode.role == role] for role in _ROLES}
+        self.sizes = tuple(size_of(self._modes[role]) for role in _ROLES[:3])
+
+    def _picked(self, index: int, part: Part) -> Any:
+        request, spec, copies = self._request, self._request.specs[index], self._copies[index]
+        chosen = dict(zip(_ROLES, (*part, np.arange(request.problem.k)), strict=True))
+        roles = ("batch", *("mk" if index == 0 else "kn" if index < request.factors else "mn"))
+        spans = [Span(tuple(mode.length for mode in self._modes[role]), chosen[role]) for role in roles]
+        strides = [[mode.strides[index] for mode in self._modes[role]] for role in roles]
+        memory = self._scratch.view(copies.pool, 0, replace(spec, shape=(copies.length,), strides=(1,)))
+        return gathered(self._scratch, memory, copies.first, spans, strides)
+
+    def reference(self, scalars: Scalars, part: Part) -> PartReference:
+        count = self._request.factors + len(self._request.epilogue.inputs)
+        matrices = [self._picked(index, part) for index in range(count)]
+        return whole_reference(self._scratch, self._request, scalars, matrices)
+
+    def result(self, part: Part) -> Any:
+        return self._picked(len(self._copies) - 1, part)
+
+
+def _cut_into_parts(sizes: Sequence[int], k: int) -> Iterator[Part]:
+    """`sizes` are those of the batch, the rows and the columns."""
+    _, m, n = sizes
+    lines = max(_OPERAND_ELEMENTS // max(k, 1), 1)
+    rows = min(m, lines, max(math.isqrt(_PART_ELEMENTS), _PART_ELEMENTS // n))
+    columns = min(n, lines, _PART_ELEMENTS // rows)
+    batches = max(min(_PART_ELEMENTS // (rows * columns), lines // max(rows, columns)), 1)
+    cuts = (
+        [np.arange(start, min(start + step, length)) for start in range(0, length, step)]
+        for length, step in zip(sizes, (batches, rows, columns), strict=True)
+    )
+    return itertools.starmap(Part, itertools.product(*cuts))
+
+
 class Workload:
     def __init__(self, scratch: Scratch, request: Request, device: Device, scalars: Scalars) -> None:
         self._scratch, self._request = scratch, request
@@ -44,28 +107,11 @@ class Workload:
         copies = [_Copies(scratch, spec, count, seed) for seed, spec in enumerate(request.specs)]
         self._sets = list(zip(*(each.arrays for each in copies), strict=True))
         self._around_out = copies[-1].pool[: copies[-1].length]
-        # The first set again, as batches of matrices.
-        self._matrices = []
-        for index, (x, each) in enumerate(zip(problem.operands, copies, strict=True)):
-            shape, strides = (*problem.batch, *problem.shape_of(index)), (*x.batch, x.row, x.column)
-            spec = Spec(shape, x.dtype, strides, conjugated=x.conjugated, negated=x.negated)
-            self._matrices.append(scratch.view(each.pool, each.first, spec))
-        self._parts = parts = list(self._cut_into_parts())
+        self._first = first = (_Tensors if request.extents else _Matrices)(scratch, request, copies)
+        self._parts = parts = list(_cut_into_parts(first.sizes, problem.k))
         # A result in one part is computed once for all candidates; a larger one would not fit.
-        reference = partial(PartReference, scratch, request, self._telling_scalars, self._matrices)
+        reference = partial(first.reference, self._telling_scalars)
         self._reference = lru_cache(1)(lambda index: reference(parts[index]))
-
-    def _cut_into_parts(self) -> Iterator[Part]:
-        problem = self._request.problem
-        lines = max(_OPERAND_ELEMENTS // problem.k, 1)
-        rows = min(problem.m, lines, max(math.isqrt(_PART_ELEMENTS), _PART_ELEMENTS // problem.n))
-        columns = min(problem.n, lines, _PART_ELEMENTS // rows)
-        batches = max(min(_PART_ELEMENTS // (rows * columns), lines // max(rows, columns)), 1)
-        cuts = (
-            [np.arange(start, min(start + step, length)) for start in range(0, length, step)]
-            for length, step in ((problem.batch_size, batches), (problem.m, rows), (problem.n, columns))
-        )
-        return itertools.starmap(Part, itertools.product(*cuts))
 
     def _call(self, launch: Launcher, arrays: tuple[Any, ...], scalars: Scalars) -> timing.Call:
         library = self._scratch.library
@@ -82,8 +128,8 @@ class Workload:
         poison = math.nan if not is_integer else self._request.out.dtype == "bool" or _INTEGER_POISON
         memory[...] = poison
         self._call(launch, arrays, self._telling_scalars)()
-        for index in range(len(self._parts)):
-            if not (accuracy := self._reference(index).accuracy(self._matrices[-1])).right:
+        for index, part in enumerate(self._parts):
+            if not (accuracy := self._reference(index).accuracy(self._first.result(part))).right:
                 return wrong_text(accuracy)
         arrays[-1][...] = poison
         intact = memory == poison if is_integer else memory != memory
