@@ -95,6 +95,16 @@ def _double(draw: random.Random) -> Case:
     return Case(m, n, _size(draw, 64, 5e5, 8), dtype, draw.choice(("NN", "NT", "TN")))
 
 
+def _thin(draw: random.Random) -> Case:
+    """They take a few microseconds, so a fixed cost decides between the vendor and our kernels."""
+    m, n = _size(draw, 2, 16), _size(draw, 8, draw.choice((128, 128, 6000)), draw.choice((4, 8)))
+    m, n = (m, n) if draw.random() < 0.7 else (n, m)
+    dtype = draw.choice(("float32", "float64", "float64", "complex128"))
+    return Case(
+        m, n, _size(draw, 64, 1000 if m * n > 2000 else 2e4, 4), dtype, draw.choice(("NN", "NT", "TN"))
+    )
+
+
 def _small(draw: random.Random) -> Case:
     side = draw.choice((2, 3, 4, 5, 6, 8, 8, 12, 16, 16, 20, 24, 32, 32, 48))
     n = draw.choice((1, side, side, side))
@@ -119,6 +129,7 @@ KINDS: dict[str, tuple[Callable[[random.Random], Case], int, float]] = {
     "large_single": (_large_single, 70, 2.5e11),
     "batched_single": (_batched_single, 70, 3e10),
     "double": (_double, 110, 2e10),
+    "thin": (_thin, 320, 1e9),
     "small": (_small, 90, 2e10),
     "tall": (_tall, 16, 2e10),
 }

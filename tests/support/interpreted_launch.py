@@ -31,8 +31,9 @@ from anylt.backends.triton.arguments import (
     Scalar,
     TensorMap,
 )
-from anylt.backends.triton.kernels import ending, pieces
+from anylt.backends.triton.kernels import common, ending, pieces
 from anylt.backends.triton.kernels.compile import constant_for
+from support import interpreted_gluon
 from support.kernels import materialise
 
 #: The interpreter's state is global.
@@ -56,6 +57,7 @@ def run(launch, addresses, scalars, stream):
         # A GPU promises no order, so neither a result nor its bits may depend on one.
         for block in _block_orders.sample(range(launch.blocks), launch.blocks):
             interpreter_builder.set_grid_idx(block, 0, 0)
+            interpreted_gluon.start_block(launch)
             kernel(*arguments)
 
 
@@ -112,7 +114,8 @@ def _typed(tree):
 @cache
 def _rewritten(function):
     # Rewriting adds names to a function's globals, so it gets a copy.
-    copy = FunctionType(function.__code__, dict(function.__globals__), argdefs=function.__defaults__)
+    scope = function.__globals__ | (interpreted_gluon.NAMES if "gl" in function.__globals__ else {})
+    copy = FunctionType(function.__code__, scope, argdefs=function.__defaults__)
     return interpreter.InterpretedFunction(copy).rewrite()
 
 
@@ -155,9 +158,10 @@ def _joined(x, axis, joins):
     return tl.tensor(TensorHandle(np.atleast_1d(total), x.dtype), kind)
 
 
-def _peeled(x, dtype):
+def _peeled(x, dtype, truncates=False):
     """It is inline assembly."""
-    return x.to(dtype), x - x.to(dtype).to(tl.float32)
+    first = _elementwise(lambda x: (x.view(np.int32) & -65536).view(np.float32))(x) if truncates else x
+    return first.to(dtype), x - first.to(dtype).to(tl.float32)
 
 
 @contextlib.contextmanager
@@ -174,6 +178,7 @@ def _interpreting():
         patch.setattr(InterpreterBuilder, "create_dot", _dot)
         patch.setattr(InterpreterBuilder, "create_splat", _splat)
         patch.setattr(pieces, "peeled", _peeled)
+        patch.setattr(common, "instruction", lambda text: None)
         patch.setattr(ending.joined, "fn", _joined)
         patch.setattr(libdevice, "fast_dividef", operator.truediv)
         for name in ("tanh", "rint", "sqrt", "pow"):

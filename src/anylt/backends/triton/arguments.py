@@ -250,7 +250,7 @@ class Splitting(NamedTuple):
     a_planes: bool
     #: The kernel computes the transposed product.
     mirrored: bool
-    #: There are registers and time for less error: chunks are half as deep, and run in pairs.
+    #: There are registers and time for less error: chunks are half as deep, and their largest products are summed apart.
     is_narrow: bool
     #: What tensor maps bring in a step.
     box_bytes: int
@@ -263,23 +263,59 @@ class Splitting(NamedTuple):
     parts: int
 
 
-BRANCHES = {
-    x.__name__: x
-    for x in (
-        Matrices,
-        Divisor,
-        Modes,
-        Batch,
-        Tiles,
-        FixUp,
-        Boxes,
-        Partials,
-        Ending,
-        Routing,
-        Splitting,
-        Schedule,
-    )
-}
+class Walk(NamedTuple):
+    """How a count runs through the boxes along some modes. A mode's last box overlaps its neighbour, to stay whole."""
+
+    divisors: Any
+    counts: Any
+    spans: Any
+    lasts: Any
+
+
+class Trail(NamedTuple):
+    """An array's strides along the modes of the two walks, and from one turn to the next."""
+
+    panels: Any
+    boxes: Any
+    turn: Any
+
+
+class Held(NamedTuple):
+    """A box in shared memory, as contiguous runs. It counts bytes, and places are a stride and its `Modes`."""
+
+    nbytes: Any
+    runs: Any
+    run_bytes: Any
+    run_pieces: Any
+    by_run_pieces: Divisor
+    global_runs: Any
+    shared_runs: Any
+    rows: Any
+    columns: Any
+    turn: Any
+
+
+class Streaming(NamedTuple):
+    """The constants of kernels/streaming.py."""
+
+    stages: int
+    #: K takes this many steps, each of this many instructions, of which the first have no padding.
+    steps: int
+    chunks: int
+    full_chunks: int
+    #: The pieces that a thread copies in a step.
+    copies: int
+    w_along_k: bool
+    #: See `bytes_moving.scatter`.
+    paired: bool
+    #: The size of the result's pieces, whether its runs end between them, and how many a thread stores at a time.
+    piece_bytes: int
+    ragged: bool
+    drains: int
+
+
+_INDEXING = (Matrices, Divisor, Modes, Batch, Boxes, Tiles, Schedule, Walk, Trail, Held)
+BRANCHES = {x.__name__: x for x in (*_INDEXING, FixUp, Partials, Ending, Routing, Splitting, Streaming)}
 
 
 @dataclass

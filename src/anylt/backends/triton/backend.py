@@ -1,5 +1,6 @@
 """Offers our kernels to the planner, and builds the launcher of the one that it picks."""
 
+import itertools
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -18,7 +19,7 @@ from anylt.backends.base import (
     pieces_of,
 )
 from anylt.backends.staging import Staging, conversions, empty_offer
-from anylt.backends.triton import self_test
+from anylt.backends.triton import estimate_streaming, self_test, streaming, streams
 from anylt.backends.triton.arguments import Launch
 from anylt.backends.triton.compiler import COMPILER
 from anylt.backends.triton.launcher import KernelCall, kernel_call
@@ -164,10 +165,38 @@ class _Options:
         )
 
     def _build(self, point: Point) -> Launcher:
-        self_test.require(point, self.device)
+        self_test.require(self_test.families_of(point), self.device)
         calls = load_kernels(point.launches(self.device, self.features), self.device)
         launch = _launcher(calls, point.tiling.workspace_bytes, self.loop, self.device)
         return self.staging.before(launch, self.device.location)
+
+
+def _tiled_offer(request: Request, device: Device, features: frozenset[str], workspace_limit: int) -> Offer:
+    if request.extents and request.multiplies and not request.problem.is_grouped:
+        raise Unsupported("no group has several modes")
+    options = _Options(request, device, features, workspace_limit)
+    if options.best is None:
+        raise Unsupported(options.refusal(workspace_limit))
+    return Offer(options.seconds(options.best[0]), options.candidates, options.prepare_other_rows)
+
+
+def _streaming_offer(request: Request, device: Device, features: frozenset[str]) -> Offer:
+    if reason := streams.refusal(request, features):
+        raise Unsupported(f"streaming: {reason}")
+
+    def build(stream: streams.Stream, parts: int) -> Launcher:
+        self_test.require([self_test.Family("streaming", request.dtype, request.sum_dtype)], device)
+        calls = load_kernels([streaming.launch(stream, parts, device)], device)
+        return _launcher(calls, 0, BatchLoop((), ()), device)
+
+    found, rates = {}, cost.Rates.of(device, features)
+    for stream in streams.streams(request, device):
+        microseconds, parts = estimate_streaming.microseconds(stream, rates)
+        found[stream.algorithm()] = microseconds * 1e-6, partial(build, stream, parts)
+    if not found:
+        raise Unsupported("streaming: neither operand has panels that fit shared memory")
+    candidates = sorted((Candidate(name, *rest) for name, rest in found.items()), key=lambda x: x.seconds)
+    return Offer(candidates[0].seconds, lambda: candidates)
 
 
 def _features(device: Device) -> frozenset[str]:
@@ -188,16 +217,23 @@ class Triton(Backend):
         features = _features(device)
         if 0 in request.shape:
             return empty_offer(self.name)
-        if (
-            request.extents
-            and request.multiplies
-            and (conversions(request) or not request.problem.is_grouped)
-        ):
-            raise Unsupported("it is no more than a product of matrices, or needs a copy anyway")
-        options = _Options(request, device, features, workspace_limit)
-        if options.best is None:
-            raise Unsupported(options.refusal(workspace_limit))
-        return Offer(options.seconds(options.best[0]), options.candidates, options.prepare_other_rows)
+        if not (request.extents and request.multiplies):
+            return _tiled_offer(request, device, features, workspace_limit)
+        if conversions(request):
+            raise Unsupported("an operand must be copied anyway")
+        offers, reasons = [], []
+        for make in (_streaming_offer, partial(_tiled_offer, workspace_limit=workspace_limit)):
+            try:
+                offers.append(make(request, device, features))  # type: ignore[operator]
+            except Unsupported as error:
+                reasons.append(str(error))
+        if not offers:
+            raise Unsupported("; ".join(reasons))
+        offers.sort(key=lambda offer: offer.seconds)
+        rejections = [Rejection(self.name, reason) for reason in reasons]
+        return Offer(
+            offers[0].seconds, lambda: itertools.chain(*(x.candidates() for x in offers), rejections)
+        )
 
     def splitter(self, weight: Spec, precision: str, device: Device) -> Splitter | None:
         (n, k), constraints = weight.shape, Constraints(precision=precision)
@@ -209,7 +245,7 @@ class Triton(Backend):
             usable = (x for x in points if x.planes and x.planes[0].original.source == 1 and not x.packings)
             if (point := min(usable, key=lambda x: x.planes[0].pieces, default=None)) is None:
                 return None
-            self_test.require(point, device)
+            self_test.require(self_test.families_of(point), device)
             planes = Planes.after(point.planes[0].original._replace(source=0), (), point.planes[0].pieces)
             (call,) = load_kernels([planes.launch(0)], device)
         except (BackendNotFound, Unsupported):

@@ -2,7 +2,7 @@
 
 from anylt.backends.triton.arguments import Integer, Launch
 from anylt.backends.triton.stored import Stored
-from anylt.backends.triton.tiling import Tile, Tiling, ceil_div, tiles_argument
+from anylt.backends.triton.tiling import Tile, Tiling, ceil_div, terms_of, tiles_argument
 from anylt.device import Device
 from anylt.dtypes import parts_of
 from anylt.problem import Problem
@@ -64,5 +64,5 @@ def launch(tiling: Tiling, early_start: bool) -> Launch:
         "COLUMNS": tile.n * parts_of(problem.epilogue_dtype),
         "EARLY_START": early_start,
     }
-    name = "_".join(("anylt_elementwise", problem.out.dtype, *tiling.terms()))
+    name = "_".join(("anylt_elementwise", problem.out.dtype, *terms_of(problem.epilogue)))
     return Launch("elementwise", name, arguments, tiling.schedule.workers, {"num_warps": tile.warps})

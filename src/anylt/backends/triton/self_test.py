@@ -36,17 +36,25 @@ _locks: dict[tuple[Family, Device], threading.Lock] = {}
 os.register_at_fork(after_in_child=_locks.clear)
 
 
-def require(point: Point, device: Device) -> None:
-    """Raises Unsupported, with the reason, unless every kernel of `point` may serve on `device`."""
+def families_of(point: Point) -> list[Family]:
+    problem = point.tiling.problem
+    dtype = problem.a.dtype if problem.k else problem.sum_dtype
+    return [
+        Family(kernel, dtype, problem.sum_dtype)
+        for kernel in [point.kernel] + ["pack"] * bool(point.packings)
+    ]
+
+
+def require(families: list[Family], device: Device) -> None:
+    """Raises Unsupported, with the reason, unless each may serve on `device`."""
     proven = device.arch in architectures.PROVEN and compiler_version() in PROVEN_COMPILERS
     if proven or device.location.runtime not in GPU_RUNTIMES:
         return
-    problem = point.tiling.problem
-    for kernel in [point.kernel] + ["pack"] * bool(point.packings):
-        if failure := failure_of(
-            Family(kernel, problem.a.dtype if problem.k else problem.sum_dtype, problem.sum_dtype), device
-        ):
-            raise Unsupported(f"the self-test of {kernel} for {problem.a.dtype} on {device.arch} {failure}")
+    for family in families:
+        if failure := failure_of(family, device):
+            raise Unsupported(
+                f"the self-test of {family.kernel} for {family.dtype} on {device.arch} {failure}"
+            )
 
 
 def failure_of(family: Family, device: Device) -> str:

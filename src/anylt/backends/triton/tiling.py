@@ -11,6 +11,7 @@ from anylt.backends.triton.arguments import (
     Integer,
     Launch,
     Matrices,
+    Partials,
     Scalar,
     Tiles,
     generated,
@@ -55,6 +56,19 @@ def scalars_argument(problem: Problem) -> tuple[Any, ...]:
 def graph_of(epilogue: Epilogue) -> tuple[Any, ...]:
     """All of it that a kernel is compiled for."""
     return epilogue.nodes, tuple(result.node for result in epilogue.results)
+
+
+def ending_arguments(
+    problem: Problem, inputs: tuple[Matrices, ...], partials: tuple[Partials, ...], outs: tuple[Matrices, ...]
+) -> dict[str, Any]:
+    sizes = {"lanes": problem.epilogue.lanes, "inputs": len(inputs)}
+    function = generated("epilogue", graph=graph_of(problem.epilogue), **sizes, dtype=problem.epilogue_dtype)
+    return {"ending": Ending(scalars_argument(problem), inputs, partials, outs), "EPILOGUE": function}
+
+
+def terms_of(epilogue: Epilogue) -> list[str]:
+    """For a kernel's name, which takes none of the user's text."""
+    return [*(name for name in epilogue.inputs if name.isidentifier()), *filter(None, [epilogue.label])]
 
 
 class Tile(NamedTuple):
@@ -162,22 +176,10 @@ class Tiling(NamedTuple):
 
     def ending(self, outs: Iterable[Matrices] | None = None) -> dict[str, Any]:
         """`outs` are those that the kernel stores from its registers; by default all."""
-        problem, epilogue, wide = self.problem, self.problem.epilogue, self.wide
-        inputs = tuple(x.matrices(wide, broadcasts=True) for x in self.inputs)
-        partials = tuple(x.partials(wide) for x in self.reductions)
-        outs = (x.matrices(wide) for x in self.outs) if outs is None else outs
-        sizes = {"lanes": epilogue.lanes, "inputs": len(inputs)}
-        return {
-            "ending": Ending(scalars_argument(problem), inputs, partials, tuple(outs)),
-            "EPILOGUE": generated(
-                "epilogue", graph=graph_of(epilogue), **sizes, dtype=problem.epilogue_dtype
-            ),
-        }
-
-    def terms(self) -> list[str]:
-        """For a kernel's name, which takes none of the user's text."""
-        epilogue = self.problem.epilogue
-        return [*(name for name in epilogue.inputs if name.isidentifier()), *filter(None, [epilogue.label])]
+        inputs = tuple(x.matrices(self.wide, broadcasts=True) for x in self.inputs)
+        partials = tuple(x.partials(self.wide) for x in self.reductions)
+        outs = (x.matrices(self.wide) for x in self.outs) if outs is None else outs
+        return ending_arguments(self.problem, inputs, partials, tuple(outs))
 
     def clearing(self, early_start: bool) -> Launch:
         """The launch that must come before an atomic fix-up."""
@@ -191,7 +193,9 @@ class Tiling(NamedTuple):
     def name(self, family: str) -> str:
         problem = self.problem
         layout = "".join("N" if stored.by_rows else "T" for stored in self.stored[:2])
-        return "_".join(("anylt", family, problem.a.dtype, layout, str(self.tile), *self.terms()))
+        return "_".join(
+            ("anylt", family, problem.a.dtype, layout, str(self.tile), *terms_of(problem.epilogue))
+        )
 
     def arguments(self, device: Device) -> dict[str, Any]:
         problem, tile, wide, parts = self.problem, self.tile, self.wide, parts_of(self.problem.a.dtype)

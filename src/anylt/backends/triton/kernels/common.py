@@ -215,9 +215,11 @@ def _band_total(
             tl.load(cells + first * size, cache_modifier=".cg") if at_once == 1 else tl.where(True, 0, sums)
         )
         for slot in range(first + (at_once == 1), last + 1, at_once):
-            sums += tl.load(cells + slot * size, cache_modifier=".cg")
+            # A sum of sums errs less than one long one.
+            group = tl.load(cells + slot * size, cache_modifier=".cg")
             for ahead in tl.static_range(1, at_once):
-                sums += tl.load(cells + (slot + ahead) * size, slot + ahead <= last, 0, cache_modifier=".cg")
+                group += tl.load(cells + (slot + ahead) * size, slot + ahead <= last, 0, cache_modifier=".cg")
+            sums += group
     return sums
 
 

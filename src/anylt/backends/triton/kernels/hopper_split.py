@@ -76,6 +76,27 @@ def _start_chunk(
 
 
 @gluon.jit
+def _narrow_pair(
+    low: tensor,
+    carries: tensor,
+    memory: "tuple[tensor, ...]",
+    at: "tuple[tensor, ...]",
+    how: Splitting,
+    START: constexpr,
+) -> tensor:
+    """Two chunks. The first pieces' products have few bits, so in sums of their own they are seldom truncated."""
+    stage, slot = at
+    zeros, highs = gl.zeros_like(low), ()
+    for start in gl.static_range(START, START + 2 * how.chunk, how.chunk):
+        xs = pieces.thirds(_read_chunk(zeros, memory[1][0].index(stage), how, start) * pieces.LIFT, True)
+        ys = [rings.as_matrix(ring.index(slot), how.b_by_rows).slice(start, how.chunk) for ring in memory[2]]
+        low = rings.start_small_products(xs, ys, low, True if start > START else carries)
+        highs += (hopper.warpgroup_mma(xs[0], ys[0], zeros, use_acc=False, is_async=True),)  # type: ignore[assignment]
+    low, first, second = hopper.warpgroup_mma_wait(0, deps=[low, highs[0], highs[1]])  # type: ignore[misc]
+    return first + second + low
+
+
+@gluon.jit
 def _sum_and_residue(x: tensor, y: tensor) -> tensor:
     """As assembly, or the compiler would share the sum with steps that need no residue, and copy it in those too."""
     text: constexpr = "add.rn.f32 $0, $2, $3; sub.rn.f32 $1, $2, $0; add.rn.f32 $1, $1, $3;"
@@ -101,21 +122,17 @@ def _multiply(
     for step in range(steps):
         own_memory.wait(own_memory.STAGE_PREPARED + stage, phase)
         for start in gl.static_range(0, BLOCK_K, how.chunk * (1 + how.is_narrow)):
-            running, inverse = _start_chunk(
-                part if how.pieces == 3 else gl.zeros_like(sums),
-                carries if how.pieces == 3 else False,
-                memory,
-                (stage, slot),
-                how,
-                start,
-            )
             if how.is_narrow:
-                other = _start_chunk(
-                    gl.zeros_like(sums), False, memory, (stage, slot), how, start + how.chunk
-                )[0]
-                part, other = hopper.warpgroup_mma_wait(0, deps=[running, other])
-                part += other
+                part, inverse = _narrow_pair(part, carries, memory, (stage, slot), how, start), carries
             else:
+                running, inverse = _start_chunk(
+                    part if how.pieces == 3 else gl.zeros_like(sums),
+                    carries if how.pieces == 3 else False,
+                    memory,
+                    (stage, slot),
+                    how,
+                    start,
+                )
                 part = hopper.warpgroup_mma_wait(0, deps=[running])
             if start + how.chunk * (1 + how.is_narrow) == BLOCK_K:
                 own_memory.arrive(stage, 1)

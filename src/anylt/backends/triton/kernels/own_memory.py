@@ -76,11 +76,15 @@ def wait(index: tensor, phase: tensor) -> None:
 
 
 @gluon.jit
+def opaque(x: tensor) -> tensor:
+    """What follows from it is then computed where it is used, and takes no registers meanwhile."""
+    return gl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], gl.int32, False, 1)
+
+
+@gluon.jit
 def unforeseen(corner: tensor) -> tensor:
-    """A tile's first row or column. What follows from it is then computed where it is used, and takes no registers."""
-    return gl.multiple_of(
-        gl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [corner], gl.int32, False, 1), 8
-    )
+    """A tile's first row or column, made `opaque`."""
+    return gl.multiple_of(opaque(corner), 8)
 
 
 @gluon.jit

@@ -27,26 +27,32 @@ def factor(count: int, mirrored: bool, product: int, side: int) -> int:
 
 
 @triton.constexpr_function
-def _peeling(dtype: tl.dtype) -> str:
+def _peeling(dtype: tl.dtype, truncates: bool) -> str:
     if dtype == tl.float16:
         pair, widening = "f16x2", ".reg .b16 u, v; mov.b32 {u, v}, $0; cvt.f32.f16 l, u; cvt.f32.f16 h, v;"
     else:
         pair, widening = "bf16x2", "shl.b32 l, $0, 16; and.b32 h, $0, 0xFFFF0000;"
     subtracting = "sub.rn.f32 $1, $3, l; sub.rn.f32 $2, $4, h;"
+    if truncates:
+        masking = "and.b32 l, $3, 0xFFFF0000; and.b32 h, $4, 0xFFFF0000;"
+        return f"{{ .reg .b32 l, h; prmt.b32 $0, $3, $4, 0x7632; {masking} {subtracting} }}"
     return f"{{ .reg .b32 l, h; cvt.rn.{pair}.f32 $0, $4, $3; {widening} {subtracting} }}"
 
 
 @triton.jit
-def peeled(x: tensor, DTYPE: constexpr) -> tensor:
+def peeled(x: tensor, DTYPE: constexpr, TRUNCATES: constexpr = False) -> tensor:
     """The nearest 16-bit number, and the rest. The compiler would convert one at a time, which is far slower."""
-    text: constexpr = _peeling(DTYPE)
+    text: constexpr = _peeling(DTYPE, TRUNCATES)
     return tl.inline_asm_elementwise(text, "=&r,=&r,=r,r,r", [x], (DTYPE.value, tl.float32), True, 2)
 
 
 @triton.jit
-def thirds(x: tensor) -> tuple[tensor, ...]:
-    """Three bfloat16 pieces whose sum is exactly x."""
-    first, rest = peeled(x, tl.bfloat16)
+def thirds(x: tensor, APART: constexpr = False) -> tuple[tensor, ...]:
+    """Three bfloat16 pieces whose sum is exactly x.
+
+    If the first pieces' products are summed APART, those are cut and not rounded, so that integers stay exact.
+    """
+    first, rest = peeled(x, tl.bfloat16, APART)
     second, rest = peeled(rest, tl.bfloat16)
     return first, second, rest.to(tl.bfloat16)
 

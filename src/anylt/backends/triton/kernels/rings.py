@@ -2,10 +2,12 @@
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia import hopper
 from triton.language import constexpr, tensor
 
 from anylt.backends.triton.arguments import Boxes
 from anylt.backends.triton.kernels.compat import reinterpret
+from anylt.backends.triton.kernels.pieces import factor
 
 
 @gluon.constexpr_function
@@ -51,3 +53,14 @@ def as_matrix(box: tensor, BY_ROWS: constexpr) -> tensor:
 def advance(stage: tensor, phase: tensor, STAGES: constexpr) -> tuple[tensor, tensor]:
     wraps = stage == STAGES - 1
     return gl.where(wraps, 0, stage + 1), gl.where(wraps, phase ^ 1, phase)
+
+
+@gluon.jit
+def start_small_products(
+    xs: "tuple[tensor, ...]", ys: "tuple[tensor, ...]", sums: tensor, adds: tensor
+) -> tensor:
+    """Of three pieces each: all but that of the first two. They start from `sums` if it `adds`."""
+    for product in gl.static_range(5):
+        x, y = xs[factor(3, False, product, 0)], ys[factor(3, False, product, 1)]
+        sums = hopper.warpgroup_mma(x, y, sums, use_acc=True if product else adds, is_async=True)
+    return sums

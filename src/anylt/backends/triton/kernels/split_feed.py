@@ -128,7 +128,8 @@ def prepare(
                 block.load(_along_lines(block.shape[1], 4)) * pieces.LIFT, b.signs, how.b_by_rows
             )
             thirds = pieces.thirds(
-                gl.convert_layout(x, _along_lines(x.shape[1], 4, how.parts), assert_trivial=True)
+                gl.convert_layout(x, _along_lines(x.shape[1], 4, how.parts), assert_trivial=True),
+                how.is_narrow,
             )
             own_memory.wait(freed, freed_phase)
             for index in gl.static_range(3):
