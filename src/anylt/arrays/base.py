@@ -105,6 +105,10 @@ class Library(ABC):
         (unit,) = self.strides_of(memory)
         return self.strided(memory, spec.shape, tuple([unit * stride for stride in spec.strides]))
 
+    def described_by(self, spec: Spec, origin: Any) -> Any:
+        """A view that starts where `origin` does, and whose spec comes from that array's."""
+        return self.strided(origin, spec.shape, spec.strides)
+
     # Arithmetic, for what the library computes itself. It runs inside `computing`.
 
     def computing(self, location: Location) -> AbstractContextManager[Any]:
@@ -134,6 +138,18 @@ class Library(ABC):
     @abstractmethod
     def reduce(self, joins: str, array: Any, axes: tuple[int, ...]) -> Any:
         """By a `Reduction.joins`, keeping the axes."""
+
+    def reorder(self, destination: Any, source: Any) -> None:
+        """`assign`, for arrays of one rank that may be laid out differently, and do not overlap."""
+        self.assign(destination, source)
+
+    def multiply(self, a: Any, b: Any, out: Any) -> None:
+        """Arrays of one rank and dtype."""
+        self.assign(out, a * b)
+
+    def dot(self, a: Any, b: Any, axes: tuple[int, ...]) -> Any | None:
+        """The sums of a * b, keeping the axes; None if the library would hold all the products to make them."""
+        return None
 
     @abstractmethod
     def sum_into(self, out: Any, array: Any, axis: int) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from anylt import dtypes
+from anylt.arrays import numpy_passes
 from anylt.arrays.numpy_like import NumpyLike
 from anylt.device import HOST, Location
 from anylt.errors import InvalidInput, Unsupported
@@ -65,12 +66,31 @@ class Numpy(NumpyLike):
     def allocator(self, shape: tuple[int, ...], dtype: str, location: Location) -> Callable[[], Any]:
         return partial(np.empty, shape, dtypes.to_numpy(dtype))
 
+    def strided(self, array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        if array.flags.forc and array.size:
+            # Ten times as quick as `as_strided`.
+            return np.ndarray(shape, array.dtype, array, 0, strides)
+        return super().strided(array, shape, strides)
+
     def computing(self, location: Location) -> AbstractContextManager[Any]:
         # Inf and NaN are results here, as on every other backend.
         return np.errstate(all="ignore")
 
     def plain(self, array: Any) -> Any:
         return np.asarray(array)
+
+    def reorder(self, destination: Any, source: Any) -> None:
+        numpy_passes.copy(destination, source)
+
+    def reduce(self, joins: str, array: Any, axes: tuple[int, ...]) -> Any:
+        return (
+            numpy_passes.summed(array, axes)
+            if joins == "add" and axes
+            else super().reduce(joins, array, axes)
+        )
+
+    def dot(self, a: Any, b: Any, axes: tuple[int, ...]) -> Any | None:
+        return numpy_passes.dot(a, b, axes)
 
     def activate(self, name: str, array: Any) -> Any:
         if name in _IN_PLACE_ACTIVATIONS:

@@ -11,17 +11,27 @@ import numpy as np
 from anylt import dtypes
 from anylt.arrays.base import Library
 from anylt.errors import InvalidInput
+from anylt.spec import Spec
 
 _REDUCTIONS = {"add": "sum", "maximum": "max", "minimum": "min", "multiply": "prod"}
+
+
+def _stride_unit(array: Any) -> int:
+    # A field of a packed record has strides that are not whole elements. Bytes keep their ratios true.
+    size: int = array.itemsize
+    return 1 if math.gcd(*array.strides) % size else size
 
 
 class NumpyLike(Library):
     xp: ModuleType
 
     def element_strides(self, array: Any) -> list[int]:
-        # A field of a packed record has strides that are not whole elements. Bytes keep their ratios true.
-        unit = 1 if math.gcd(*array.strides) % array.itemsize else array.itemsize
+        unit = _stride_unit(array)
         return [stride // unit for stride in array.strides]
+
+    def described_by(self, spec: Spec, origin: Any) -> Any:
+        unit = _stride_unit(origin)
+        return self.strided(origin, spec.shape, tuple([unit * stride for stride in spec.strides]))
 
     def strides_of(self, array: Any) -> Sequence[int]:
         return array.strides  # type: ignore[no-any-return]
@@ -50,6 +60,9 @@ class NumpyLike(Library):
 
     def matmul(self, a: Any, b: Any, out: Any) -> None:
         self.xp.matmul(a, b, out=out)
+
+    def multiply(self, a: Any, b: Any, out: Any) -> None:
+        self.xp.multiply(a, b, out=out)
 
     def broadcast(self, array: Any, shape: tuple[int, ...]) -> Any:
         return self.xp.broadcast_to(array, shape)

@@ -145,6 +145,9 @@ class Torch(Library):
         else:
             out.copy_(torch.matmul(a, b, out=out.new_empty(0)))
 
+    def multiply(self, a: Any, b: Any, out: Any) -> None:
+        torch.mul(a, b, out=out)
+
     def activate(self, name: str, array: Any) -> Any:
         # On a CPU, PyTorch's GELU turns Inf into NaN, and the largest floats into Inf.
         fused = None if name == "gelu" and array.is_cpu else _FUSED_ACTIVATIONS.get(name)

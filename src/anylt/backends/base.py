@@ -27,14 +27,22 @@ Launcher = Callable[[Library, Sequence[Any], tuple[int, ...], Scalars], None]
 class LazyArrays(Sequence[Any]):
     """Views take time to make, and most launchers need only addresses."""
 
-    def __init__(self, count: int, make: Callable[[int], Any]) -> None:
+    __slots__ = ("_count", "_make", "origins")
+
+    def __init__(self, count: int, make: Callable[[int], Any], origins: Sequence[Any] | None = None) -> None:
         self._count, self._make = count, make
+        #: For `Library.described_by`, which makes a view of views in one go. None if a view starts elsewhere.
+        self.origins = origins
 
     def __len__(self) -> int:
         return self._count
 
     def __getitem__(self, index: Any) -> Any:
         return self._make(range(self._count)[index])
+
+
+def origins_of(arrays: Sequence[Any]) -> Sequence[Any] | None:
+    return arrays.origins if type(arrays) is LazyArrays else arrays
 
 
 @dataclass(frozen=True)

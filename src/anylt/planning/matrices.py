@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from anylt.arrays.base import Library
-from anylt.backends.base import Candidate, Launcher, LazyArrays, Offer, Rejection, Scalars
+from anylt.backends.base import Candidate, Launcher, LazyArrays, Offer, Rejection, Scalars, origins_of
 from anylt.errors import Unsupported
 from anylt.modes import Mode, bytes_in, in_order_of
 from anylt.request import Request
@@ -67,7 +67,7 @@ def offer_on_matrices(offer_for: Callable[[Request], Offer], request: Request) -
         def launch(library: Library, arrays: Any, addresses: tuple[int, ...], scalars: Scalars) -> None:
             run(
                 library,
-                LazyArrays(len(axes), lambda at: library.restrided(arrays[at], axes[at])),
+                LazyArrays(len(axes), lambda at: library.restrided(arrays[at], axes[at]), origins_of(arrays)),
                 addresses,
                 scalars,
             )

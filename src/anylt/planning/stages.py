@@ -6,7 +6,17 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from anylt.arrays.base import Library
-from anylt.backends.base import Candidate, Copy, Knob, Launcher, LazyArrays, Offer, Rejection, Scalars
+from anylt.backends.base import (
+    Candidate,
+    Copy,
+    Knob,
+    Launcher,
+    LazyArrays,
+    Offer,
+    Rejection,
+    Scalars,
+    origins_of,
+)
 from anylt.device import Location
 from anylt.dtypes import ITEMSIZE
 from anylt.errors import Unsupported
@@ -87,6 +97,8 @@ class Stages(NamedTuple):
             memory, given = [library.temporary(*size, location) for size in sizes], len(arrays)
             if addresses:
                 addresses += tuple(map(library.address, memory))
+            origins = origins_of(arrays)
+            pool = origins and (*origins, *memory)
 
             def array_at(places: tuple[int, ...], index: int) -> Any:
                 place = places[index]
@@ -100,7 +112,9 @@ class Stages(NamedTuple):
                 own = addresses and tuple([addresses[place] for place in places])
                 run(
                     library,
-                    LazyArrays(len(places), partial(array_at, places)),
+                    LazyArrays(
+                        len(places), partial(array_at, places), pool and [pool[place] for place in places]
+                    ),
                     own,
                     scalars if is_scaled else _UNSCALED,
                 )

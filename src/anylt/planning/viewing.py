@@ -1,6 +1,7 @@
 """Gives a backend's launcher its views of the caller's arrays, and does what is no part of the product."""
 
 from collections.abc import Callable, Sequence
+from operator import add, itemgetter
 from typing import Any
 
 from anylt.arrays.base import Library
@@ -17,7 +18,9 @@ def on_callers_arrays(launch: Launcher, binding: Binding, location: Location) ->
         return launch
     index_of = {name: index for index, name in enumerate(binding.specs)}
     views = [(index_of[view.name], view) for view in binding.views]
-    places = [(index, view.offset(binding.specs[view.name])) for index, view in views]
+    picked = itemgetter(*(index for index, _ in views))
+    offsets = [view.offset(binding.specs[view.name]) for _, view in views]
+    count, is_moved = len(views), any(offsets)
     others = [
         *(
             _filling(index_of[x.name], x.reduction, binding.request.epilogue_dtype)
@@ -28,11 +31,15 @@ def on_callers_arrays(launch: Launcher, binding: Binding, location: Location) ->
     ]
 
     def launch_on_views(library: Library, arrays: Any, addresses: tuple[int, ...], scalars: Scalars) -> None:
+        wholes, addresses = picked(arrays), addresses and picked(addresses)
+        if is_moved:
+            addresses = tuple(map(add, addresses, offsets))
         parts = LazyArrays(
-            len(views), lambda at: views[at][1].of(library.plain(arrays[views[at][0]]), library.restrided)
+            count,
+            lambda at: views[at][1].of(library.plain(wholes[at]), library.restrided),
+            None if is_moved else wholes,
         )
-        moved = tuple([addresses[index] + offset for index, offset in places]) if addresses else ()
-        launch(library, parts, moved, scalars)
+        launch(library, parts, addresses, scalars)
         for other in others:
             with library.computing(location):
                 other(library, arrays)

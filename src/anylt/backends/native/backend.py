@@ -6,14 +6,18 @@ from typing import Any
 
 from anylt import dtypes
 from anylt.arrays.base import Library
-from anylt.backends.base import LAST_RESORT, Algorithm, Backend, Candidate, Copy, Offer, Scalars
+from anylt.backends.base import LAST_RESORT, Algorithm, Backend, Candidate, Copy, LazyArrays, Offer, Scalars
 from anylt.backends.native import estimate, integers
 from anylt.backends.native.finishing import Finisher
-from anylt.backends.native.panels import Panel, cut_to_fit, slices_of_k
-from anylt.device import Device, Location
-from anylt.epilogue import BARE, COPY
+from anylt.backends.native.panels import PANEL_BYTES, Panel, cut_to_fit, slices_of_k
+from anylt.backends.native.shortcuts import shortcut_for
+from anylt.device import HOST, Device, Location
+from anylt.epilogue import BARE
 from anylt.errors import Unsupported
 from anylt.request import Request
+
+#: The temporaries of a pass over this many elements stay in a CPU's cache.
+_ELEMENTS_IN_CACHE = 1 << 18
 
 
 class _Launcher:
@@ -33,8 +37,7 @@ class _Launcher:
         self.folds_batch = len(a.shape) > 2 and math.prod(b.shape[:-2]) == 1 and not request.problem.batch
         self.has_epilogue = request.epilogue != BARE
         self.takes_sums = request.epilogue.takes_sums
-        #: With an alpha of 1, if it takes one.
-        self.only_copies = request.epilogue.nodes in (COPY.nodes, BARE.after_products().nodes) and is_single
+        self.shortcut = None if self.takes_sums else shortcut_for(request)
         #: The library's matmul is all there is to do.
         self.bare = (
             self.direct
@@ -63,9 +66,13 @@ class _Launcher:
             return
         request = self.request
         with library.computing(self.location):
-            if self.only_copies and scalars[0] == 1:
-                library.assign(library.plain(arrays[-1]), library.plain(arrays[2]))
+            if (
+                self.shortcut
+                and scalars[0] == 1
+                and self.shortcut(library, self._views(library, arrays, request.factors))
+            ):
                 return
+            arrays = self._views(library, arrays, 0)
             # Wider than planned while one of the library's global switches lowers its precision.
             dtype = request.sum_dtype
             if not self.integer:
@@ -73,10 +80,10 @@ class _Launcher:
             widened = dtype != request.sum_dtype
             by_rows = request.constraints.batch_invariant and request.epilogue_dtype not in dtypes.INTEGERS
             if self.bare and scalars[0] == 1 and not (widened or by_rows):
-                a, b, out = map(library.plain, arrays)
+                a, b, out = arrays
                 library.matmul(a, b.swapaxes(-1, -2) if request.linear else b, out)
                 return
-            whole = Panel.whole([*map(library.plain, arrays)], request)
+            whole = Panel.whole(arrays, request)
             self.finish.start(whole.others[-len(request.epilogue.results) :])
             out_is_an_input = bool(addresses) and addresses[-1] in addresses[2:-1]
             if by_rows:
@@ -85,6 +92,11 @@ class _Launcher:
                 self._run_in_out(library, whole, scalars)
             else:
                 self._run_in_panels(library, whole, dtype, scalars)
+
+    def _views(self, library: Library, arrays: Sequence[Any], first: int) -> Sequence[Any]:
+        if type(arrays) is LazyArrays and arrays.origins:
+            return [*map(library.described_by, self.request.specs[first:], arrays.origins[first:])]
+        return [library.plain(arrays[at]) for at in range(first, len(arrays))]
 
     def _run_by_rows(self, library: Library, whole: Panel, dtype: str, scalars: Scalars) -> None:
         """A library picks kernels by shape, stride and alignment, so it is given each row in the same buffer."""
@@ -107,6 +119,8 @@ class _Launcher:
     def _run_in_panels(self, library: Library, whole: Panel, dtype: str, scalars: Scalars) -> None:
         itemsize = integers.BYTES_PER_ELEMENT if self.integer else dtypes.ITEMSIZE[dtype]
         copied = (self.has_sums and (needed or dtype != self.request.sum_dtype) for needed in self.converts)
+        if self.location == HOST and not self.has_sums:
+            itemsize = PANEL_BYTES // 2 // _ELEMENTS_IN_CACHE
         for panel, step in cut_to_fit(whole, itemsize, *copied):
             self._run_panel(library, panel, dtype, step, scalars)
 
@@ -153,7 +167,7 @@ class Native(Backend):
             raise Unsupported("the array's own library cannot be held to compute_units")
         launcher = _Launcher(request, device.location)
         candidate = Candidate(
-            Algorithm(self.name, "matmul"),
+            Algorithm(self.name, "matmul" if request.has_product or launcher.takes_sums else "elementwise"),
             LAST_RESORT,
             lambda: launcher,
             copies=launcher.copies(),

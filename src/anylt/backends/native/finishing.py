@@ -69,16 +69,19 @@ class Finisher:
                 own.update([at] * (op == "sums"))
                 continue
             first, *rest = (values[i] for i in operands)
+            is_times_one = op == "multiply" and isinstance(rest[0], int | float | complex) and rest[0] == 1
             if (
                 operands[0] in own
                 and self._last_use[operands[0]] == at
                 and (op in _IN_PLACE or op in ACTIVATIONS)
             ):
                 own.add(at)
-                if op == "multiply" and isinstance(rest[0], int | float | complex) and rest[0] == 1:
+                if is_times_one:
                     values[at] = first
                 else:
                     values[at] = _IN_PLACE[op](first, *rest) if rest else library.activate(op, first)
+            elif is_times_one and self._epilogue.nodes[operands[0]].op == "input":
+                values[at] = first
             else:
                 values[at] = library.operate(op, *(self._as_array(library, x) for x in (first, *rest)))
             for index in operands:
