@@ -86,6 +86,7 @@ def _term_of(text: str, owner: str) -> Term:
     return _checked_term(term, owner)
 
 
+@lru_cache(64)
 def parse(text: str) -> Equation:
     if len(text) > MAX_EQUATION_LENGTH:
         raise InvalidInput(f"the equation has {len(text)} characters; the limit is {MAX_EQUATION_LENGTH}")

@@ -46,7 +46,8 @@ def _blocks(shape: tuple[int, ...], written: tuple[int, ...], read: tuple[int, .
     fastest = min(order, key=lambda axis: abs(read[axis]) or math.inf)
     inner = order[order.index(fastest) + 1 :]
     lines = math.prod(shape[axis] for axis in inner if abs(read[axis]) >= _CACHE_LINE)
-    most = _COMPETING_LINES if inner and read[inner[-1]] % _PAGE == 0 else _LINES
+    competes = inner and read[inner[-1]] % _PAGE == 0 and shape[inner[-1]] > 2 * _COMPETING_LINES
+    most = _COMPETING_LINES if competes else _LINES
     if 1 < lines <= _SHORT_AXIS and len(inner) == 1:
         most = 1
     elif lines <= 2 * most:

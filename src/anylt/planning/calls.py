@@ -10,7 +10,7 @@ from anylt.arrays.presplit import values_of
 from anylt.equations import Equation
 from anylt.errors import InvalidInput
 from anylt.planning.arguments import Arguments, gather
-from anylt.planning.contractions import Combination, Contraction, gather_contraction
+from anylt.planning.contractions import Combination, Contraction, gather_contraction, named_operands
 from anylt.planning.einsum_plan import make_einsum_plan
 from anylt.planning.executor import Executor
 from anylt.planning.options import checked_number, parse_options
@@ -75,6 +75,10 @@ def call(
 
     if entry is not None:
         return entry.execute(arrays, _UNSCALED if unscaled else entry.plan.checked_scalars((alpha, beta)))
+    if not isinstance(form, bool):
+        converted = (*named_operands(operands).values(),)
+        if not all(map(operator.is_, operands, converted)):
+            return call(form, converted, c, bias, residual, out, alpha, beta, activation, options)
     generation = _generation
     terms = {"c": c, "bias": bias, "residual": residual, "alpha": alpha, "beta": beta}
     if not terms.keys().isdisjoint(options):
@@ -85,8 +89,8 @@ def call(
     else:
         contraction, arguments = gather_contraction(form, operands, **terms, **options)
     arrays = tuple(arguments.arrays.values())
-    # A function may do something else the next time, and an operand that had to be converted will again.
-    if key is None or options.get("epilogue") is not None or not all(map(operator.is_, operands, arrays)):
+    # A function may do something else the next time.
+    if key is None or options.get("epilogue") is not None:
         key = _key_of(contraction, arguments)
         entry = None if key is None else _entries.get(key)
     if entry is None:

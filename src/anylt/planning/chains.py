@@ -19,8 +19,10 @@ from anylt.planning.options import parse_options
 from anylt.planning.plan import Selected, bound_to, located, selected_for
 from anylt.spec import MAX_RANK, Spec
 from anylt.subscripts import Subscripts
+from anylt.tracing import trace
 
 _IDENTITY = activation_function(None)
+_IS_NOT_ZERO, _ITS_NUMBERS = trace(lambda x: x != 0, (), {})
 #: A product of fewer multiplications takes less time than another step would.
 _WORTH_A_STEP_ON_A_CPU, _WORTH_A_STEP_ON_A_GPU = 1 << 14, 1 << 20
 #: How many times faster a GPU multiplies 16-bit floats than the float32 that their sums are kept in.
@@ -79,8 +81,30 @@ class _Builder:
         self.operands, self.terms = dict(named[: self.count]), dict(named[self.count :])
         self.network = resolve(contraction.equation, [spec.shape for spec in self.operands.values()])
         self.arrays = [*map(_Array, self.network.inputs, self.operands.values())]
+        self.scalars = arguments.scalars
         self.steps: list[Step] = []
+        if not any(dtypes.real_of(spec.dtype) == "float32" for spec in self.operands.values()):
+            # The option is not meant for intermediates that happen to be float32.
+            self.options = self.options._replace(
+                constraints=self.options.constraints._replace(precision="full")
+            )
         self._alike: dict[object, Selected] = {}
+        #: Truth values are multiplied by "and" and added by "or", unless the call asks for more than NumPy's would.
+        self.is_logical = (
+            all(spec.dtype == "bool" for spec in self.operands.values())
+            and (self.count > 1 or bool(self.network.dropped))
+            and not contraction.combination
+            and self.options.out_dtype in (None, "bool")
+            and self._is_bare(arguments)
+        )
+        if self.is_logical:
+            self.arguments = arguments._replace(
+                function=_IS_NOT_ZERO, scalars=(*arguments.scalars, *_ITS_NUMBERS)
+            )
+            self.options = self.options._replace(out_dtype="float32")
+
+    def _is_bare(self, given: Arguments) -> bool:
+        return given.function == _IDENTITY and self.terms.keys() <= {"out"}
 
     def chain(self) -> Chain:
         if self.count > 1 and not self.contraction.combination:
@@ -97,9 +121,15 @@ class _Builder:
                 f"{limit}; raise it, or contract slices of the operands"
             )
         specs = self.operands | self.terms | outputs
-        return Chain(tuple(self.steps), specs, self.count, peak, self.arguments.scalars)
+        return Chain(tuple(self.steps), specs, self.count, peak, self.scalars)
 
     # Steps
+
+    def _inner(self, keeps_function: bool) -> Arguments:
+        """For a step before the last."""
+        if keeps_function:
+            return self.arguments._replace(scalars=(1, 1, *self.arguments.scalars[2:]))
+        return self.arguments._replace(function=_IDENTITY, scalars=(1, 1), number_names=())
 
     def _subscripts(
         self, arrays: Sequence[_Array], output: Sequence[int], reduction: str | None
@@ -128,10 +158,7 @@ class _Builder:
         """`dtype` is what the arrays are converted to, in place of what they would promote to."""
         form = self._subscripts(arrays, output, reduction)
         specs = {name: array.spec for (name, _), array in zip(form.labels, arrays, strict=True)}
-        constraints = self.options.constraints
-        if dtype and not any(dtypes.real_of(x.dtype) == "float32" for x in self.operands.values()):
-            constraints = constraints._replace(precision="full")
-        options = self.options._replace(out_dtype=out_dtype, constraints=constraints)
+        options = self.options._replace(out_dtype=out_dtype)
         described = Described({**specs, **terms}, self.library, self.location)
         return bound_to(arguments._replace(form=form), described, options, dtype)
 
@@ -157,7 +184,7 @@ class _Builder:
                 f"the best order that was found has an intermediate of {len(output)} axes and about "
                 f"2^{math.log2(size or 1):.0f} elements, which no memory holds; give another as optimize="
             )
-        bare = self.arguments._replace(function=_IDENTITY, scalars=(1, 1), number_names=())
+        bare = self._inner(keeps_function=self.is_logical)
         arrays = [self.arrays[source] for source in sources]
         return self._add(sources, output, self._bind(arrays, output, bare, {}, out_dtype, dtype), bare)
 
@@ -189,10 +216,8 @@ class _Builder:
         if not (combination and kind) and not network.dropped:
             self._add(sources, network.output, bind(arguments, self.terms, self.options.out_dtype), arguments)
             return
-        first = arguments._replace(function=_IDENTITY, scalars=(1, 1), number_names=())
-        last = arguments
+        first, last = self._inner(keeps_function=bool(combination)), arguments
         if combination:
-            first = arguments._replace(scalars=(1, 1, *arguments.scalars[2:]))
             last = arguments._replace(function=_IDENTITY, scalars=arguments.scalars[:2])
         natural = bind(first, {}, None).result
         # Truth values are counted.
@@ -202,8 +227,11 @@ class _Builder:
         reducing = bind(first, {}, wide)
         if reducing.outputs[0].name != "out":
             raise InvalidInput("the equation reduces what the function returns, which must be one value")
-        is_all = last.function == _IDENTITY and self.terms.keys() <= {"out"}
-        if is_all and reducing.specs["out"].dtype == result and not (combination and combination.is_scaled):
+        if (
+            self._is_bare(last)
+            and reducing.specs["out"].dtype == result
+            and not (combination and combination.is_scaled)
+        ):
             self._add(sources, network.output, bind(arguments, self.terms, result), arguments)
             return
         reduced = self._add(sources, network.output, reducing, first)
@@ -214,15 +242,13 @@ class _Builder:
     def _multiply(self) -> None:
         given = [spec.dtype for spec in self.operands.values()]
         common = reduce(self.promote, dict.fromkeys(given))
-        if self.count == 2 and not any(self._lone_labels(self._tree(1)[0], common)):
+        if self.count == 2 and common != "bool" and not any(self._lone_labels(self._tree(1)[0], common)):
             self._add_last((0, 1), self.arguments, self.options.out_dtype)
             return
         if common == "bool":
-            raise Unsupported(
-                "every operand is bool; convert one of them to an integer or a floating-point dtype"
-            )
+            common = "float32" if self.is_logical else "uint8"
         is_eight_bit = all(dtypes.ITEMSIZE[dtype] == 1 for dtype in given)
-        nominal = "int8" if is_eight_bit and dtypes.ITEMSIZE[common] > 1 else common
+        nominal = "int8" if is_eight_bit and common == "int16" else common
         result = self._result_dtype(self.arguments, nominal, False)
         held = _held_dtype(common, result)
         orders = [networks.memory_order(*array) for array in self.arrays]

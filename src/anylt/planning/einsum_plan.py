@@ -100,6 +100,12 @@ class EinsumPlan(Plan):
         return guard_by_fingerprints(arrays) if len(self._steps) > 1 else super()._guard(library, arrays)
 
     def executor(self, library: Library, arrays: tuple[Any, ...]) -> Executor:
+        execute = self._executor(library, arrays)
+        # The numbers of a function that the caller did not give.
+        added = self._steps[-1]._scalars[len(self._scalars) :]
+        return (lambda arrays, scalars: execute(arrays, scalars + added)) if added else execute
+
+    def _executor(self, library: Library, arrays: tuple[Any, ...]) -> Executor:
         chain, (*inner, last) = self._chain, self._steps
         if not inner:
             return last.executor(library, arrays)
@@ -113,9 +119,9 @@ class EinsumPlan(Plan):
         )
         if len(inner[0]._scalars) == len(_UNSCALED):
             return partial(execute, _UNSCALED)
-        # The numbers are those of a reduction's function.
-        checked = inner[0].checked_scalars
-        return lambda arrays, scalars: execute(checked(_UNSCALED + scalars[2:]), arrays, scalars[:2])
+        # The call's function comes before the last step, and may be in that too.
+        checked, taken = inner[0].checked_scalars, len(last._scalars)
+        return lambda arrays, scalars: execute(checked(_UNSCALED + scalars[2:]), arrays, scalars[:taken])
 
 
 def plan_of_chain(chain: Chain, choose: Callable[[Selected], Plan]) -> EinsumPlan:
