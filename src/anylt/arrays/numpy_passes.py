@@ -15,6 +15,8 @@ _LEAST_BLOCK = 1 << 13
 _LINES, _COMPETING_LINES = 256, 32
 #: NumPy's loop over an axis this short costs more than its elements do.
 _SHORT_AXIS = 4
+#: The bytes that NumPy moves as one element.
+_WORDS = (2, 4, 8, 16)
 #: Longer sums are made in parts, which also keeps their rounding errors from piling up.
 _LONGEST_SUM = 1 << 12
 #: From this length, summing a line is bound by memory, and BLAS gains nothing.
@@ -63,6 +65,10 @@ def copy(destination: Any, source: Any) -> None:
     if destination.size < 8 * _LEAST_BLOCK or destination.shape != source.shape:
         np.copyto(destination, source, "unsafe")
         return
+    line = destination.shape[-1] * destination.itemsize
+    is_lined = destination.strides[-1] == source.strides[-1] == source.itemsize
+    if is_lined and line in _WORDS and destination.dtype == source.dtype:
+        destination, source = destination.view(f"V{line}"), source.view(f"V{line}")
     for block in _blocks(destination.shape, destination.strides, source.strides):
         np.copyto(destination[block], source[block], "unsafe")
 

@@ -1,5 +1,7 @@
 """PyTorch tensors."""
 
+import itertools
+import math
 import os
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial, reduce
@@ -28,6 +30,29 @@ _FUSED_ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
 }
 _RENAMED = {"equal": "eq", "power": "pow", "rint": "round"}
 _REDUCTIONS = {"add": "sum", "maximum": "amax", "minimum": "amin"}
+#: The multiplications that make a call of PyTorch's worth its time.
+_LEAST_WORK = 1 << 17
+
+
+def _suits_a_loop(a: Any, b: Any, out: Any) -> bool:
+    return bool(math.prod(out.shape[-2:]) * max(out.shape[:-2], default=1) * a.shape[-1] >= _LEAST_WORK)
+
+
+def _multiply_in_a_loop(a: Any, b: Any, out: Any) -> None:
+    """`torch.matmul` would copy whatever has batch axes that do not merge, a broadcast operand once for each use."""
+    batch = out.shape[:-2]
+    a, b = a.expand(*batch, -1, -1), b.expand(*batch, -1, -1)
+    if out.stride(-1) != 1 and out.stride(-2) == 1:
+        a, b, out = b.mT, a.mT, out.mT
+    if not batch:
+        if out.numel() == 1:
+            torch.dot(a[0], b[:, 0], out=out[0, 0])
+        else:
+            torch.mm(a, b, out=out)
+        return
+    a, b, out = (x.movedim(batch.index(max(batch)), -3) for x in (a, b, out))
+    for index in itertools.product(*map(range, out.shape[:-3])):
+        torch.bmm(a[index], b[index], out=out[index])
 
 
 class Torch(Library):
@@ -140,7 +165,9 @@ class Torch(Library):
 
     def matmul(self, a: Any, b: Any, out: Any) -> None:
         # Giving `out` keeps autocast away.
-        if out.is_contiguous():
+        if out.is_cpu and _suits_a_loop(a, b, out):
+            _multiply_in_a_loop(a, b, out)
+        elif out.is_contiguous():
             torch.matmul(a, b, out=out)
         else:
             out.copy_(torch.matmul(a, b, out=out.new_empty(0)))
