@@ -10,7 +10,7 @@ from anylt.bench import contenders, contraction_suites
 from anylt.bench.case import Case
 from anylt.bench.check import Reference, sampled_span
 from anylt.bench.contraction import EinsumCase, parse_extents
-from anylt.bench.shapes_csv import read_shapes
+from anylt.bench.files import Wanted, read_file
 from support.bench import bench, cases_of, quick, rig  # noqa: F401
 
 
@@ -142,7 +142,7 @@ def test_permutations_on_a_gpu_have_50_to_200_megabytes():
 )
 def test_files_as_people_save_them_read_the_same(tmp_path, text):
     (path := tmp_path / "tensors.csv").write_bytes(text.encode())
-    assert read_shapes(path, {"dtype": "float32"}).cases == [case_of("ab,bc->ac", "a=2 b=3 c=4")]
+    assert read_file(path, Wanted({}, "float32")).cases == [case_of("ab,bc->ac", "a=2 b=3 c=4")]
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,7 @@ def _bound(rig: Rig, case: Case) -> tuple[Binding, Scalars]:
         arguments.arrays,
         linear=False,
         function=arguments.function,
+        out_dtype=case.out_dtype,
         promote=rig.library.promote,
         constraints=Constraints(precision=case.precision),
     )
@@ -86,8 +87,8 @@ class Reference:
 def _matrix_check(rig: Rig, case: Case, operands: Operands) -> _Check:
     (binding, scalars), shape = _bound(rig, case), case.out.shape
     spans = _sampled_spans(rig, [(length,) for length in (case.batch, *shape[-2:])], case.k)
-    a, b, *bias = operands
-    arrays = dict(zip(("a", "b", "bias"), (a, b.T if case.is_linear else b, *bias), strict=False))
+    a, b, *terms = operands
+    arrays = dict(zip(case.names, (a, b.T if case.is_linear else b, *terms), strict=True))
     matrices = [view.of(arrays[view.name]) for view in binding.views[:-1]]
     factors = binding.request.factors
     matrices[factors:] = (rig.xp.broadcast_to(x, shape) for x in matrices[factors:])

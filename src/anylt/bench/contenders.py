@@ -35,9 +35,18 @@ def our_function(case: AnyCase, options: Mapping[str, Any]) -> Callable[..., Any
     options = {**case.options(), **options}
     if isinstance(case, EinsumCase):
         return partial(api.einsum, case.equation, **options)
-    if case.is_linear:
+    if case.is_linear and not case.residual:
         return partial(api.linear, **options)
-    return lambda a, b, bias=None: api.matmul(a, b, bias=bias, **options)
+    names, is_linear = case.names[2:], case.is_linear
+
+    def call(a: Any, b: Any, *terms: Any) -> Any:
+        arguments = options | dict(zip(names, terms, strict=True))
+        if case.residual:
+            # Only `linear` takes one.
+            return api.linear(a, b if is_linear else b.swapaxes(-1, -2), **arguments)
+        return api.matmul(a, b, **arguments)
+
+    return call
 
 
 def ours(rig: Rig, case: AnyCase, sets: Sequence[Operands], options: Mapping[str, Any]) -> Entry:
@@ -73,17 +82,18 @@ def _jax_function(jax: Any, case: AnyCase) -> tuple[Callable[..., Any], Sequence
     precision = None if case.dtype in dtypes.HALVES else "highest"
     if isinstance(case, EinsumCase):
         return partial(jax.numpy.einsum, case.equation, precision=precision), [False] * len(case.inputs)
+    precision = "tensorfloat32" if case.peers_tf32 else precision
     transposed, activation = (case.layout[0] == "T", case.layout[1] == "T"), case.activation
 
     def activate(name: str, x: Any) -> Any:
         return jax.nn.gelu(x, name == "gelu_tanh") if name.startswith("gelu") else getattr(jax.nn, name)(x)
 
-    def product(a: Any, b: Any, bias: Any = None) -> Any:
+    def product(a: Any, b: Any, *terms: Any) -> Any:
         a, b = (x.swapaxes(-1, -2) if flip else x for x, flip in zip((a, b), transposed, strict=True))
-        result = jax.numpy.matmul(a, b, precision=precision)
-        return PeerOps(activate).apply(activation, result if bias is None else result + bias)
+        result = jax.numpy.matmul(a, b, precision=precision, preferred_element_type=case.out_dtype)
+        return PeerOps(activate).finish(activation, result, dict(zip(case.names[2:], terms, strict=True)))
 
-    return product, (transposed[0], transposed[1] and not case.is_linear, False)
+    return product, (transposed[0], transposed[1] and not case.is_linear, *[False] * len(case.names[2:]))
 
 
 def jitted(rig: Rig, case: AnyCase, sets: Sequence[Operands]) -> Entry:

@@ -1,6 +1,6 @@
 """The epilogues that a case can name, each written once for anylt and for its peers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -42,6 +42,14 @@ class PeerOps(NamedTuple):
 
     def clamp(self, x: Any, low: float | None, high: float | None) -> Any:
         return x.clip(low, high)
+
+    def finish(self, activation: str | None, x: Any, terms: Mapping[str, Any]) -> Any:
+        """`terms` are those of c, bias and residual that are still to be added. `x` may be overwritten."""
+        for name in ("c", "bias"):
+            if name in terms:
+                x += terms[name]
+        x = self.apply(activation, x)
+        return x + terms["residual"] if "residual" in terms else x
 
     def apply(self, name: str | None, x: Any) -> Any:
         if name in FUNCTIONS:

@@ -55,11 +55,13 @@ def measure(session: Session, roofline: Roofline, case: AnyCase) -> Result:
                 sets = rig.operands(case, session.operand_sets(case))
                 prepared[rig] = sets, Reference(rig, case, sets[0])
             sets, reference = prepared[rig]
-            entry = enter(rig, case, sets)
-            accuracy = result.accuracy[name] = checked(rig, case, reference, entry.first_result)
-            if not accuracy.right:
-                result.failures[name] = wrong_text(accuracy)
-            samplers[name] = entry.make_sampler()
+            # On a GPU the sampler replays a graph, which keeps the kernels that were chosen here.
+            with contextlib.nullcontext() if name == OURS else rig.at_precision_of(case):
+                entry = enter(rig, case, sets)
+                accuracy = result.accuracy[name] = checked(rig, case, reference, entry.first_result)
+                if not accuracy.right:
+                    result.failures[name] = wrong_text(accuracy)
+                samplers[name] = entry.make_sampler()
         except Exception as error:
             fail(name, error)
 

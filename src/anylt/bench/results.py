@@ -1,7 +1,9 @@
 """What a run found: plain data, and the figures derived from it."""
 
 import statistics
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from anylt.bench.contenders import OURS
 from anylt.bench.contraction import AnyCase
@@ -83,12 +85,63 @@ class Overhead:
 
 
 @dataclass
+class Unusable:
+    """The lines of a log that name a product which cannot be run, for one reason."""
+
+    reason: str
+    #: The numbers of the first few.
+    lines: list[int] = field(default_factory=list)
+    count: int = 0
+
+    def __str__(self) -> str:
+        more = f" and {self.count - len(self.lines):,} more" * (self.count > len(self.lines))
+        return f"line{'s' * (self.count > 1)} {', '.join(map(str, self.lines))}{more}: {self.reason}"
+
+
+class Total(NamedTuple):
+    """The time of a program's calls, before and after."""
+
+    calls: int
+    before: float
+    after: float
+
+    @classmethod
+    def of(cls, timed: Iterable[tuple[int | None, float | None, float | None]]) -> "Total | None":
+        """From each case's count and its seconds a call. A case that lacks one of them is left out."""
+        known = [(count, count * old, count * new) for count, old, new in timed if count and old and new]
+        calls, before, after = map(sum, zip(*known, (0, 0, 0), strict=True))
+        return cls(calls, before, after) if known else None
+
+    def as_data(self) -> dict[str, float]:
+        saved = {"saved_seconds": self.before - self.after, "speedup": self.before / self.after}
+        return {"calls": self.calls, "before_seconds": self.before, "after_seconds": self.after, **saved}
+
+    def sentence(self, before: str, after: str) -> str:
+        outcome = "saved" if self.after <= self.before else "lost"
+        return (
+            f"Total time {outcome}: {_duration(abs(self.before - self.after))} over {self.calls:,} calls "
+            f"({_duration(self.before)} {before}, {_duration(self.after)} {after}, {self.before / self.after:.2f}x)"
+        )
+
+
+def _duration(seconds: float) -> str:
+    unit, size = ("s", 1) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("us", 1e-6)
+    return f"{seconds / size:,.2f} {unit}"
+
+
+def total_of(results: Iterable[Result]) -> Total | None:
+    """The vendor's time against ours."""
+    return Total.of((x.case.count, x.seconds.get(x.vendor), x.seconds.get(OURS)) for x in results if x.ok)
+
+
+@dataclass
 class Section:
     """One suite or file."""
 
     name: str
     cases: list[AnyCase] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    unusable: list[Unusable] = field(default_factory=list)
     #: The cases that the device has no room for, and why.
     too_large: dict[AnyCase, str] = field(default_factory=dict)
     results: list[Result] = field(default_factory=list)
@@ -97,6 +150,11 @@ class Section:
     @property
     def ok(self) -> bool:
         return all(result.ok for result in self.results) and all(cost.ok for cost in self.overheads)
+
+    def omissions(self) -> list[str]:
+        """What was listed and is not run."""
+        too_large = (f"{case.name} {case}: {why}".strip() for case, why in self.too_large.items())
+        return [*(f"Not used, {lines}" for lines in self.unusable), *too_large]
 
     def geometric_mean(self, figure: str) -> float | None:
         values = [value for result in self.results if (value := getattr(result, figure))]

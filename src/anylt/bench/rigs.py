@@ -4,13 +4,14 @@ import contextlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 from anylt import dtypes
 from anylt.bench.case import Case
 from anylt.bench.contraction import AnyCase
 from anylt.bench.epilogues import PeerOps
-from anylt.device import Location
+from anylt.device import HOST, Location
 from anylt.measuring.scratch import ALLOCATION_BYTES, CupyScratch, NumpyScratch, Scratch, TorchScratch
 from anylt.spec import Spec
 
@@ -42,7 +43,10 @@ class Rig(Scratch):
         if isinstance(case, Case) and case.is_linear:
             specs[1] = Spec(specs[1].shape[::-1], case.dtype, specs[1].strides[::-1])
         return [
-            tuple(self.view(pool, base + start, spec) for start, spec in zip(starts, specs, strict=True))
+            tuple(
+                self.library.convert(self.view(pool, base + start, spec), spec.dtype)
+                for start, spec in zip(starts, specs, strict=True)
+            )
             for base in range(0, sets * length, length)
         ]
 
@@ -57,6 +61,10 @@ class Rig(Scratch):
     def active(self) -> AbstractContextManager[Any]:
         """Selects the device, and turns off the library's shortcuts in precision."""
         return self.on_device()
+
+    def at_precision_of(self, case: AnyCase) -> AbstractContextManager[Any]:
+        """For the library's own calls."""
+        return contextlib.nullcontext()
 
     def eager(self, case: AnyCase) -> Callable[..., Any]:
         """The case as this library's users write it: a function of its operands."""
@@ -88,12 +96,21 @@ class TorchRig(Rig, TorchScratch):
             "allow_bf16_reduced_precision_reduction": False,
             "allow_fp16_accumulation": False,
         }
+        with self._switched(strict), self.on_device():
+            yield
+
+    def at_precision_of(self, case: AnyCase) -> AbstractContextManager[Any]:
+        return self._switched(
+            {"fp32_precision": "tf32"} if isinstance(case, Case) and case.peers_tf32 else {}
+        )
+
+    @contextlib.contextmanager
+    def _switched(self, settings: dict[str, Any]) -> Iterator[None]:
         switches = self.xp.backends.cuda.matmul
         with contextlib.ExitStack() as stack:
-            for switch, value in strict.items():
+            for switch, value in settings.items():
                 stack.callback(setattr, switches, switch, getattr(switches, switch))
                 setattr(switches, switch, value)
-            stack.enter_context(self.on_device())
             yield
 
     def _einsum(self, equation: str) -> Callable[..., Any]:
@@ -103,12 +120,21 @@ class TorchRig(Rig, TorchScratch):
     def _product(self, case: Case) -> Callable[..., Any]:
         torch, functional = self.xp, self.xp.nn.functional
 
-        def with_bias(a: Any, b: Any, bias: Any) -> Any:
-            return torch.addmm(bias, a, b) if a.ndim == 2 else torch.baddbmm(bias, a, b)
+        names, on_host = case.names[2:], self.location == HOST
+        # On a GPU, PyTorch widens the result of 16-bit operands itself.
+        widening = {"out_dtype": torch.float32} if case.out_dtype and not on_host else {}
+        # Its product adds one term.
+        fused = next((name for name in ("c", "bias") if name in names), None)
+        alone, adding = (torch.mm, torch.addmm) if case.batch == 1 else (torch.bmm, torch.baddbmm)
 
-        product: Callable[..., Any] = (
-            functional.linear if case.is_linear else with_bias if case.bias else torch.matmul
-        )
+        def product(a: Any, b: Any, term: Any) -> Any:
+            if case.is_linear:
+                return functional.linear(a, b, term)
+            if case.out_dtype and on_host:
+                a, b = a.float(), b.float()
+            if term is None:
+                return alone(a, b, **widening) if widening else torch.matmul(a, b)
+            return adding(term.expand(*a.shape[:-1], case.n) if widening else term, a, b, **widening)
 
         def activate(name: str, x: Any) -> Any:
             return (
@@ -118,11 +144,14 @@ class TorchRig(Rig, TorchScratch):
             )
 
         peer = PeerOps(activate)
-        return (
-            (lambda *operands: peer.apply(case.activation, product(*operands)))
-            if case.activation
-            else product
-        )
+
+        def call(a: Any, b: Any, *terms: Any) -> Any:
+            rest = {name: terms[place] for place, name in enumerate(names) if name != fused}
+            return peer.finish(
+                case.activation, product(a, b, terms[names.index(fused)] if fused else None), rest
+            )
+
+        return call
 
     def dense_copy(self, array: Any) -> Any:
         return array.clone(memory_format=self.xp.contiguous_format)
@@ -139,14 +168,13 @@ class NumpyRig(Rig, NumpyScratch):
         return lambda *operands: xp.asarray(xp.einsum(equation, *operands, optimize=True), order="C")
 
     def _product(self, case: Case) -> Callable[..., Any]:
-        matmul, linear, activation = self.xp.matmul, case.is_linear, case.activation
+        matmul = partial(self.xp.matmul, dtype=case.out_dtype) if case.out_dtype else self.xp.matmul
+        # These libraries have no activations of their own.
+        linear, names, peer = case.is_linear, case.names[2:], PeerOps(self.library.activate)
 
-        def product(a: Any, b: Any, bias: Any = None) -> Any:
-            result = matmul(a, b.T if linear else b)
-            if bias is not None:
-                result += bias
-            # These libraries have no activations of their own.
-            return PeerOps(self.library.activate).apply(activation, result)
+        def product(a: Any, b: Any, *terms: Any) -> Any:
+            named = dict(zip(names, terms, strict=True))
+            return peer.finish(case.activation, matmul(a, b.T if linear else b), named)
 
         return product
 

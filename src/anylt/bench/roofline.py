@@ -3,7 +3,7 @@
 from functools import partial
 
 from anylt import dtypes, timing
-from anylt.bench.case import Case
+from anylt.bench.case import Case, short_name
 from anylt.bench.contraction import AnyCase
 from anylt.bench.session import Session
 
@@ -21,6 +21,8 @@ class Roofline:
         self.bandwidth = 0.0
         #: The vendor's operations a second on a large square product, by dtype.
         self.rates: dict[str, float] = {}
+        #: The rates that the cases were held to, by dtype and precision.
+        self.ceilings: dict[str, float] = {}
 
     def seconds(self, case: AnyCase) -> float:
         self.bandwidth = self.bandwidth or self._measure_bandwidth()
@@ -35,6 +37,7 @@ class Roofline:
             )
         else:
             rate = self._rate(dtype)
+        self.ceilings[short_name(dtype) + f" {case.precision}" * (case.precision != "full")] = rate
         return max(case.nbytes / self.bandwidth, case.flops / rate)
 
     def _rate(self, dtype: str) -> float:

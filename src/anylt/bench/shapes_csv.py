@@ -29,9 +29,14 @@ _OF_PRODUCTS = {*_COMMON, *_COLUMNS, "weight_layout", "form", "a_t", "b_t"}
 _OF_CONTRACTIONS = {*_COMMON, "equation", "extents"}
 
 
-def read_shapes(path: Path, defaults: Mapping[str, Any], tokens: Sequence[int] = ()) -> Section:
-    """`defaults` are fields of a `Case`, for the columns and cells that the file leaves out."""
-    text = _read_text(path)
+def read_shapes(
+    path: Path, defaults: Mapping[str, Any], tokens: Sequence[int] = (), content: bytes | None = None
+) -> Section:
+    """`defaults` are fields of a `Case`, for the columns and cells that the file leaves out.
+
+    `content` is the file's, if that has been read.
+    """
+    text = _text_of(path, path.read_bytes() if content is None else content)
     header_line, delimiter, header = _find_header(path, text)
     section = Section(path.name)
     if tokens and (given := {"m", "extents"}.intersection(header)):
@@ -59,25 +64,24 @@ def _understood(header: Sequence[str]) -> set[str]:
     return _OF_CONTRACTIONS if _lists_contractions(header) else _OF_PRODUCTS
 
 
-def _read_text(path: Path) -> str:
+def _text_of(path: Path, content: bytes) -> str:
+    if len(content) > MAX_BYTES:
+        raise InvalidInput(
+            f"{path} has no line of a log in UTF-8, "
+            f"and as a table it is over the limit of {MAX_BYTES >> 20} MiB; split it"
+        )
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise InvalidInput(f"{path} is over the limit of {MAX_BYTES >> 20} MiB; split it")
         return content.decode("utf-8-sig")
-    except OSError as error:
-        raise InvalidInput(f"{path} cannot be read: {error.strerror}") from None
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InvalidInput(
-            f"{path}, line {line}: this is not UTF-8 text; save the file as CSV UTF-8"
+            f"{path}, line {line}: this is not UTF-8 text; save a table as CSV UTF-8, and a log as UTF-8"
         ) from None
 
 
 def _split(lines: Sequence[str], delimiter: str) -> Any:
-    # Comments become blank lines, so that the line numbers hold.
-    kept = ("" if line.lstrip().startswith("#") else line for line in lines)
+    # Comments and Markdown's fences become blank lines, so that the line numbers hold.
+    kept = ("" if line.lstrip().startswith(("#", "```")) else line for line in lines)
     if delimiter == " ":
         kept = (line.strip() for line in kept)
     return csv.reader(kept, delimiter=delimiter, skipinitialspace=True)
@@ -105,7 +109,8 @@ def _find_header(path: Path, text: str) -> tuple[int, str, list[str]]:
                 break
     if found is None:
         raise InvalidInput(
-            f"{path}: no line names the columns; start the file with a header such as m,n,k or equation,extents"
+            f"{path}: no line names the columns, and none is a product's in a log; start a table "
+            "with a header such as m,n,k or equation,extents"
         )
     number, _, names = found
     if repeated := [name for name in names if name and name in _understood(names) and names.count(name) > 1]:
@@ -172,10 +177,9 @@ def _cases(row: Mapping[str, str], defaults: Mapping[str, Any], tokens: Sequence
         fields["dtype"] = dtypes.name_of(row["dtype"].lower())
     if row.get("precision"):
         fields["precision"] = row["precision"].lower()
-    if row.get("count"):
-        fields["count"] = _integer(row, "count")
-        if not fields["count"]:
-            return []
+    fields["count"] = _integer(row, "count") if row.get("count") else 1
+    if not fields["count"]:
+        return []
     if _lists_contractions(row):
         return [EinsumCase.of(row["equation"], parse_extents(row["extents"]), **fields)]
     return _products(row, fields, tokens)

@@ -3,6 +3,8 @@
 import io
 import sys
 from collections.abc import Sequence
+from itertools import compress
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
@@ -11,6 +13,7 @@ from rich.text import Text
 
 from anylt.timing import microseconds
 
+WORDY_COLUMNS = ("name", "case", "algorithm")
 _UNLIMITED_WIDTH = 1000
 
 
@@ -22,24 +25,44 @@ def shown_time(seconds: float | None) -> str:
     return shown(microseconds(seconds), "{:.2f}" if (seconds or 0) < 1e-4 else "{:,.0f}")
 
 
+def printable(words: str) -> str:
+    return "".join(c if c.isprintable() else "?" for c in words)
+
+
 def text(words: str, style: str = "") -> Text:
     """Names come from users' files: neither markup nor control characters take effect."""
-    return Text("".join(c if c.isprintable() else "?" for c in words), style)
+    return Text(printable(words), style)
 
 
-def table_of(headings: Sequence[str], rows: Sequence[Sequence[str]], styles: Sequence[str]) -> Table:
-    table = Table(box=None, pad_edge=False, collapse_padding=True, header_style="bold")
-    filled = [place for place in range(len(headings)) if any(row[place] for row in rows)]
-    for place in filled:
-        heading = headings[place]
-        if heading in ("name", "case", "algorithm"):
-            # On a narrow terminal these wrap, and the figures stay whole.
-            table.add_column(heading, overflow="fold")
-        else:
-            table.add_column(heading, justify="right", no_wrap=True)
-    for row, style in zip(rows, styles, strict=True):
-        table.add_row(*(text(row[place]) for place in filled), style=style)
-    return table
+class Grid(NamedTuple):
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    #: For each row.
+    styles: Sequence[str]
+
+    @classmethod
+    def of(cls, headings: Sequence[str], rows: Sequence[Sequence[str]], styles: Sequence[str]) -> "Grid":
+        """Without the columns that are empty."""
+        filled = [any(column) for column in zip(*rows, strict=True)]
+        return cls([*compress(headings, filled)], [[*compress(row, filled)] for row in rows], styles)
+
+    def __rich__(self) -> Table:
+        table = Table(box=None, pad_edge=False, collapse_padding=True, header_style="bold")
+        for heading in self.headings:
+            if heading in WORDY_COLUMNS:
+                # On a narrow terminal these wrap, and the figures stay whole.
+                table.add_column(heading, overflow="fold")
+            else:
+                table.add_column(heading, justify="right", no_wrap=True)
+        for row, style in zip(self.rows, self.styles, strict=True):
+            table.add_row(*map(text, row), style=style)
+        return table
+
+
+def shown_counts(counts: Sequence[int | None]) -> list[str]:
+    """Empty unless some case runs more than once."""
+    is_weighted = any(count and count > 1 for count in counts)
+    return [f"{count or 1:,}" * is_weighted for count in counts]
 
 
 def report_console() -> Console:

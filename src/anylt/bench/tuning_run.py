@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from anylt.bench.contraction import AnyCase
-from anylt.bench.results import failure_text
-from anylt.bench.terminal import progress_bar, report_console, shown, shown_time, table_of, text
+from anylt.bench.results import Total, failure_text
+from anylt.bench.terminal import Grid, progress_bar, report_console, shown, shown_counts, shown_time, text
 from anylt.composing import activation_function
 from anylt.device import Device
 from anylt.errors import Error
@@ -92,6 +92,12 @@ class Run:
         speedups = [job.tuning.speedup for job in self.jobs if job.tuning and job.tuning.speedup]
         return statistics.geometric_mean(speedups) if speedups else None
 
+    @property
+    def total(self) -> Total | None:
+        """Of the products that a file counts."""
+        tuned = ((job.facts.get("count"), job.tuning) for job in self.jobs if job.tuning)
+        return Total.of((count, tuning.untuned.seconds, tuning.winner.seconds) for count, tuning in tuned)
+
     def as_data(self) -> dict[str, Any]:
         return {
             "device": str(self.device),
@@ -102,6 +108,7 @@ class Run:
                 for job in self.jobs
             ],
             "geometric_mean_speedup": self.geometric_mean,
+            "total": self.total.as_data() if self.total else None,
             "notes": self.notes,
             "ok": self.ok,
         }
@@ -109,22 +116,24 @@ class Run:
     def print_table(self) -> None:
         console = report_console()
         console.print(text(str(self.device), "bold") + text(" (microseconds a call)", "not bold"))
+        counts = shown_counts([job.facts.get("count") for job in self.jobs])
         rows = [
             [
                 str(job.facts.get("name", "")),
                 job.label,
+                count,
                 shown_time(tuning.untuned.seconds),
                 shown_time(tuning.winner.seconds),
                 shown(tuning.speedup, "{:.2f}x"),
                 str(sum(trial.failure is None for trial in tuning.trials)),
                 str(tuning.winner.algorithm),
             ]
-            for job in self.jobs
+            for job, count in zip(self.jobs, counts, strict=True)
             if (tuning := job.tuning)
         ]
         if rows:
-            headings = ["name", "case", "untuned", "tuned", "gain", "timed", "algorithm"]
-            console.print(table_of(headings, rows, [""] * len(rows)))
+            headings = ["name", "case", "count", "untuned", "tuned", "gain", "timed", "algorithm"]
+            console.print(Grid.of(headings, rows, [""] * len(rows)))
         for job in self.jobs:
             for trial in job.tuning.trials if job.tuning else ():
                 if trial.failure:
@@ -138,3 +147,5 @@ class Run:
             console.print(text(f"Stored {stored} of {len(self.jobs)} in {store.own_path()}"))
         for note in self.notes:
             console.print(text(note))
+        if self.total:
+            console.print(text(self.total.sentence("untuned", "tuned"), "bold"))

@@ -1,11 +1,13 @@
 """The `anylt` command. Each module named here adds its commands through `register(app)`."""
 
 import importlib
+import os
 import sys
 
 import typer
 
 from anylt.errors import Error
+from anylt.planning import recording
 
 _COMMAND_MODULES: tuple[str, ...] = (
     # What a device supports
@@ -33,6 +35,8 @@ def make_app() -> typer.Typer:
 
 
 def main() -> None:
+    # The benchmark would add its own calls to the record that it has been given.
+    os.environ.pop(recording.VARIABLE, None)
     try:
         make_app()(prog_name="anylt")
     except Error as error:

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -10,15 +10,28 @@ from anylt.cli import bench_options as options
 from anylt.errors import InvalidInput
 
 
-def _write(path: Path, mode: str, text: str) -> None:
+def _write(option: str, path: Path, mode: str, text: str) -> None:
     try:
         with path.open(mode, encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
-        raise InvalidInput(f"--output: {path} cannot be written: {error.strerror}") from None
+        raise InvalidInput(f"{option}: {path} cannot be written: {error.strerror}") from None
+
+
+def _check_destinations(destinations: dict[str, Path | None], sources: list[Path]) -> None:
+    """Fails now, not after the run."""
+    taken = dict.fromkeys(sources, "a file of shapes")
+    for option, path in destinations.items():
+        if path:
+            for other, use in taken.items():
+                if path.exists() and other.exists() and path.samefile(other):
+                    raise InvalidInput(f"{option}: {path} is also {use}; name another file")
+            _write(option, path, "a", "")
+            taken[path] = f"the file for {option}"
 
 
 def bench(
+    context: typer.Context,
     files: options.Files = None,
     suite: Annotated[
         list[str] | None,
@@ -31,6 +44,7 @@ def bench(
     tokens: Annotated[
         list[str] | None, typer.Option(help="Values of m, such as 1,16,4096, for layers and files without m.")
     ] = None,
+    top: options.Top = options.DEFAULT_TOP,
     m: options.M = None,
     n: options.N = None,
     k: options.K = None,
@@ -60,20 +74,33 @@ def bench(
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seed of the random operands.")] = 0,
     as_json: options.Json = False,
     output: Annotated[Path | None, typer.Option(help="Also write the JSON to this file.")] = None,
+    html: Annotated[
+        Path | None, typer.Option(help="Also write a page with a roofline plot to this file.")
+    ] = None,
 ) -> None:
-    """Time anylt against the installed libraries, and check each result against fp64."""
-    from anylt.bench import report, suites
+    """Time anylt against the installed libraries, and check each result against fp64.
+
+    The flags of a hipblaslt-bench command may be given too.
+    """
+    from anylt.bench import page, report, suites
     from anylt.bench.case import Case
+    from anylt.bench.files import Wanted, read_file
     from anylt.bench.results import Section
     from anylt.bench.roofline import Roofline
     from anylt.bench.runner import run
     from anylt.bench.session import open_session
-    from anylt.bench.shapes_csv import read_shapes
+    from anylt.cli import hipblaslt_flags
 
-    paths, names, counts = [*(files or ()), *(csv or ())], options.words(suite), options.token_counts(tokens)
-    sizes = options.sizes(m, n, k) if m or n or k else None
+    files, foreign = hipblaslt_flags.split(files or ())
+    # Both programs have --precision, and theirs names a type.
+    if precision and precision.lower().endswith(("_r", "_c")):
+        foreign, precision = [*foreign, "--precision", precision], None
+    own = [flag for parameter in context.command.params for flag in parameter.opts]
+    products = [hipblaslt_flags.section_of(foreign, (m, n, k), own)] if foreign else []
+    paths, names, counts = [*files, *(csv or ())], options.words(suite), options.token_counts(tokens)
+    sizes = options.sizes(m, n, k) if (m or n or k) and not foreign else None
     given = options.given_fields(batch, dtype, layout, bias, activation, precision)
-    if not (paths or names or sizes or equation is not None):
+    if not (paths or names or sizes or foreign or equation is not None):
         names = ["layers"]
     known = [*suites.PRODUCTS, *suites.OVERHEADS]
     for name in names:
@@ -85,25 +112,23 @@ def bench(
         )
     if not 0 <= seconds <= 3600:
         raise InvalidInput(f"--seconds must be between 0 and 3600, not {seconds}")
-    if output:
-        if output.exists() and any(path.exists() and output.samefile(path) for path in paths):
-            raise InvalidInput(f"--output: {output} is also a file of shapes; name another file")
-        # Fails now, not after the run.
-        _write(output, "a", "")
+    _check_destinations({"--output": output, "--html": html}, paths)
 
     ours = {"backend": backend, "batch_invariant": batch_invariant}
     session = open_session(options.device_argument(device), options.words(peers), ours, seconds, seed)
-    defaults: dict[str, Any] = {"dtype": session.default_dtype} | given
+    wanted = Wanted(given, session.default_dtype, counts, top)
     scale = suites.Scale(session.on_gpu, session.default_dtype, counts)
-    products = [Section("product", [Case(*sizes, **defaults)])] if sizes else []
-    if named := options.contraction(equation, extents, defaults):
+    for section in products:
+        section.cases = [case.with_fields(given) for case in section.cases]
+    products += [Section("product", [Case(*sizes, **wanted.fields)])] if sizes else []
+    if named := options.contraction(equation, extents, wanted.fields):
         products.append(Section("contraction", named))
     products += [
         Section(name, [case.with_fields(given) for case in suites.PRODUCTS[name](scale)])
         for name in names
         if name in suites.PRODUCTS
     ]
-    products += [read_shapes(path, defaults, counts) for path in paths]
+    products += [read_file(path, wanted) for path in paths]
     for section in products if odd else ():
         section.cases = [case.made_odd() for case in section.cases]
     overheads = [Section(name) for name in names if name in suites.OVERHEADS]
@@ -116,10 +141,12 @@ def bench(
     else:
         report.print_tables(session, roofline, sections)
     if output:
-        _write(output, "w", data + "\n")
+        _write("--output", output, "w", data + "\n")
+    if html:
+        _write("--html", html, "w", page.as_html(session, roofline, sections))
     if not ok:
         raise typer.Exit(options.FAILED_EXIT_CODE)
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(bench)
+    app.command(context_settings={"ignore_unknown_options": True})(bench)

@@ -11,10 +11,12 @@ from anylt.errors import InvalidInput
 
 if TYPE_CHECKING:
     from anylt.bench.contraction import AnyCase
+    from anylt.bench.files import Wanted
     from anylt.bench.results import Section
 
 #: Some work failed or was cut short.
 FAILED_EXIT_CODE = 1
+DEFAULT_TOP = 200
 _PANEL = "One product"
 
 
@@ -43,11 +45,16 @@ Backend = Annotated[str | None, typer.Option("--backend", help="Force one of any
 Device = Annotated[
     str | None, typer.Option("--device", help="An index, cuda:N or cpu; by default the first.")
 ]
-Files = Annotated[list[Path] | None, typer.Argument(metavar="[CSV]...", help="Files of shapes.")]
+Files = Annotated[
+    list[Path] | None, typer.Argument(metavar="[FILE]...", help="Files of shapes, or logs of a program.")
+]
 Csv = Annotated[list[Path] | None, typer.Option("--csv", help="A file of shapes, as the argument.")]
 Tokens = Annotated[
     list[str] | None,
     typer.Option("--tokens", help="Values of m, such as 1,16,4096, for -n -k and files without m."),
+]
+Top = Annotated[
+    int, typer.Option("--top", min=1, help="How many of a log's problems to take, heaviest first.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -108,39 +115,38 @@ def token_counts(values: list[str] | None) -> list[int]:
     return [int(word) for word in words(values)]
 
 
-def with_default_dtype(fields: dict[str, Any], location: Location) -> dict[str, Any]:
-    return {"dtype": "float32" if location == HOST else "bfloat16"} | fields
+def default_dtype(location: Location) -> str:
+    return "float32" if location == HOST else "bfloat16"
 
 
 def listed_cases(
     paths: list[Path],
     mnk: tuple[int | None, int | None, int | None],
-    tokens: list[str] | None,
     contractions: "list[AnyCase]",
-    fields: dict[str, Any],
+    wanted: "Wanted",
     odd: bool,
 ) -> "Section":
     """The distinct cases of -m -n -k, of -n -k with --tokens, of --equation and of files, with the files' notes."""
     from anylt.bench.case import Case
+    from anylt.bench.files import read_file
     from anylt.bench.listing import distinct
     from anylt.bench.results import Section
-    from anylt.bench.shapes_csv import read_shapes
 
-    (m, n, k), counts, listed = mnk, token_counts(tokens), Section("", contractions)
+    (m, n, k), counts, listed = mnk, wanted.tokens, Section("", contractions)
     if m and counts and not paths:
         raise InvalidInput("-m and --tokens each give the rows; keep one")
     if any(mnk):
         # As in a file without m, token counts are for a linear layer.
         layout: dict[str, Any] = {} if m else {"layout": "NT"}
         rows = counts if counts and not m else [m]
-        listed.cases += [Case(*sizes(each, n, k), **layout | fields) for each in rows]
+        listed.cases += [Case(*sizes(each, n, k), **layout | wanted.fields) for each in rows]
     elif not (paths or contractions):
         raise InvalidInput(
             "no product is named; give -m, -n and -k, or -n, -k and --tokens, or --equation, or a file of shapes"
         )
     for path in paths:
-        section = read_shapes(path, fields, counts)
+        section = read_file(path, wanted)
         listed.cases += section.cases
-        listed.notes += [f"{section.name}: {note}" for note in section.notes]
+        listed.notes += [f"{section.name}: {note}" for note in (*section.notes, *section.omissions())]
     listed.cases = distinct(case.made_odd() if odd else case for case in listed.cases)
     return listed

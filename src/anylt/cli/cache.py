@@ -93,6 +93,7 @@ def warm(
 ) -> None:
     """Compile the kernels that these products will use, side by side."""
     from anylt.backends.triton.compiler import COMPILER
+    from anylt.bench.files import Wanted
     from anylt.bench.runner import plan_all
     from anylt.bench.terminal import progress_bar
     from anylt.planning.options import parse_options
@@ -103,11 +104,10 @@ def warm(
     require_compiling("warming the cache")
     store.loaded()
     location = resolve_location(options.device_argument(device))
-    fields = options.with_default_dtype(
-        options.given_fields(batch, dtype, layout, bias, activation, precision), location
-    )
-    paths, named = [*(files or ()), *(csv or ())], options.contraction(equation, extents, fields)
-    listed = options.listed_cases(paths, (m, n, k), tokens, named, fields, odd)
+    given = options.given_fields(batch, dtype, layout, bias, activation, precision)
+    wanted = Wanted(given, options.default_dtype(location), options.token_counts(tokens))
+    paths, named = [*(files or ()), *(csv or ())], options.contraction(equation, extents, wanted.fields)
+    listed = options.listed_cases(paths, (m, n, k), named, wanted, odd)
     if obstacle := cache.obstacle("kernels"):
         raise InvalidInput(f"{obstacle}; set ANYLT_CACHE_DIR to a folder that can be")
     before = _usage("kernels")["entries"]

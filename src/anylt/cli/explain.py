@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -43,9 +43,8 @@ def explain(
     if equation is not None and (m or n or k):
         raise InvalidInput("--equation and -m -n -k each name a product; keep one")
     location = resolve_location(options.device_argument(device))
-    fields = options.with_default_dtype(
-        options.given_fields(batch, dtype, layout, bias, activation, precision), location
-    )
+    fields: dict[str, Any] = {"dtype": options.default_dtype(location)}
+    fields |= options.given_fields(batch, dtype, layout, bias, activation, precision)
     (case,) = options.contraction(equation, extents, fields) or [Case(*options.sizes(m, n, k), **fields)]
     case = case.made_odd() if odd else case
     plan = case.plan(device=str(location), backend=backend)

@@ -14,6 +14,7 @@ def tune(
     files: options.Files = None,
     csv: options.Csv = None,
     tokens: options.Tokens = None,
+    top: options.Top = options.DEFAULT_TOP,
     m: options.M = None,
     n: options.N = None,
     k: options.K = None,
@@ -40,6 +41,7 @@ def tune(
     as_json: options.Json = False,
 ) -> None:
     """Measure the best few algorithms for each product, verify them, and store the winners."""
+    from anylt.bench.files import Wanted
     from anylt.bench.listing import drop_too_large
     from anylt.bench.tuning_run import Run, job_for, outdated_jobs
     from anylt.planning.options import parse_options
@@ -67,12 +69,12 @@ def tune(
         or not revalidate
     ):
         given = options.given_fields(batch, dtype, layout, bias, activation, precision)
-        fields = options.with_default_dtype(given, target.location)
-        named = options.contraction(equation, extents, fields)
-        listed = options.listed_cases(paths, (m, n, k), tokens, named, fields, odd)
+        wanted = Wanted(given, options.default_dtype(target.location), options.token_counts(tokens), top)
+        named = options.contraction(equation, extents, wanted.fields)
+        listed = options.listed_cases(paths, (m, n, k), named, wanted, odd)
         drop_too_large(listed, target)
         jobs += [job_for(case, device=target, backend=backend) for case in listed.cases]
-        notes += [*listed.notes, *(f"{case}: {why}" for case, why in listed.too_large.items())]
+        notes += listed.notes + listed.omissions()
 
     run = Run(target, jobs, notes)
     with warnings.catch_warnings():

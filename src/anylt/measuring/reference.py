@@ -87,7 +87,8 @@ class PartReference(Expected):
         epilogue, out_dtype = request.epilogue, request.out.dtype
         library = self._library = scratch.library
         self._dtype = dtypes.epilogue_dtype(out_dtype, "float64")
-        *batch, _, k = matrices[0].shape
+        # An element-wise pass has no terms to sum, and still rounds.
+        batch, k = matrices[0].shape[:-2], max(matrices[0].shape[-1], 1)
         self._batches = [scratch.indices(x) for x in np.unravel_index(part.batches, batch)] if batch else []
         self._rows, self._columns = scratch.indices(part.rows), scratch.indices(part.columns)
 

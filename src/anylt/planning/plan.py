@@ -16,6 +16,7 @@ from anylt.planning.arguments import Arguments, Described, describe, named_array
 from anylt.planning.executor import Bound, Executor, allocating, writing
 from anylt.planning.explanation import Explanation, explain
 from anylt.planning.options import Options, checked_workspace_limit, parse_options, scalar_for
+from anylt.planning.recording import recorded
 from anylt.planning.selection import Choice, Selection
 from anylt.planning.viewing import on_callers_arrays
 from anylt.probe.live import device_at, resolve_location
@@ -246,7 +247,8 @@ class Plan:
 
     def _bound(self, binding: Binding, choice: Choice) -> Bound:
         location = self.device.location
-        return Bound(binding, location, on_callers_arrays(choice.launch, binding, location))
+        launch = recorded(on_callers_arrays(choice.launch, binding, location), binding.request)
+        return Bound(binding, location, launch)
 
     def _for_dense(self) -> Launcher:
         dense, choice, selection = self._binding.with_dense_outputs(), self._choice, self._selection

@@ -57,7 +57,7 @@ class TunedPlan(Plan):
 
 
 class TunedEinsumPlan(EinsumPlan):
-    """Each of its `steps` is a `TunedPlan`. Its own `tuning` is that of the step with the most work."""
+    """Each of its `steps` is a `TunedPlan`. Its own `tuning` is that of the measured step with the most work."""
 
     tuning: Tuning
 

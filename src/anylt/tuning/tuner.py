@@ -110,7 +110,7 @@ def tune_contraction(
         else:
             plans[id(selected)] = _tuned(selected, scratch, int(count), deadline)
     plan = TunedEinsumPlan(chain, [plans[id(step.selected)] for step in chain.steps])
-    plan.tuning = plans[id(steps[0].selected)].tuning
+    plan.tuning = max((step.tuning for step in plans.values()), key=lambda tuning: bool(tuning.trials))
     return plan
 
 
