@@ -66,20 +66,21 @@ def adjust(family: str, residuals: Callable[[], Any], loss: str = "soft_l1", ste
     constants.update({name: float(f"{value:.3g}") for name, value in constants.items()})
 
 
+def ranking_residuals(evaluate: Callable[[], Any], measured: Any, weights: Any, cases: Any) -> Any:
+    """The differences within a case count more than their level."""
+    errors, (_, places) = np.log(evaluate() / measured), np.unique(cases, return_inverse=True)
+    level = np.bincount(places, weights * errors) / np.bincount(places, weights)
+    # The lowest estimate wins, so one that is too low does more harm than one that is too high.
+    return np.where(errors < 0, 1.4, 1) * weights * (2 * errors - level[places])
+
+
 def fit_family(family: str, entries: Sequence[Entry]) -> None:
-    """A case's fastest algorithms count most, and their differences more than their level."""
+    """A case's fastest algorithms count most."""
     evaluate, measured = estimates(entries), np.array([timed.microseconds for _, timed in entries])
     best = np.array([min(timed.microseconds for timed in record.ours) for record, _ in entries])
     weights = (best / measured) ** 2 * (1 + (best > _LONG_MICROSECONDS))
-    _, cases = np.unique([id(record) for record, _ in entries], return_inverse=True)
-
-    def residuals() -> Any:
-        errors = np.log(evaluate() / measured)
-        level = np.bincount(cases, weights * errors) / np.bincount(cases, weights)
-        # The lowest estimate wins, so one that is too low does more harm than one that is too high.
-        return np.where(errors < 0, 1.4, 1) * weights * (2 * errors - level[cases])
-
-    adjust(family, residuals)
+    cases = np.array([id(record) for record, _ in entries])
+    adjust(family, partial(ranking_residuals, evaluate, measured, weights, cases))
     errors = np.abs(np.log(evaluate() / measured))
     print(f"{family}: {len(entries)} times, with a mean error of {np.average(errors, weights=weights):.1%}")
 

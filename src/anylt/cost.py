@@ -26,6 +26,8 @@ _MATRIX_OPERATIONS = {"tensor_memory": 8192, "wgmma": 4096, "matrix_cores": 2048
 _VECTOR_OPERATIONS = 256
 #: What memory moves at a time, and the side of the tiles in which matrices are moved.
 _SECTOR_BYTES, _TILE_SIDE = 32, 64
+#: The side of a batch's matrices at which a vendor's library stores them at half the speed.
+_THIN_SIDE = 24
 
 
 class Rates(NamedTuple):
@@ -88,3 +90,10 @@ def scattering_seconds(problem: Problem, device: Device) -> float:
         readings = -(-(problem.m if index else problem.n) // _TILE_SIDE) if index < problem.factors else 2
         wasted += problem.bytes_of(index) * readings * max(_SECTOR_BYTES / (run * x.itemsize) - 1, 0)
     return wasted / Rates.of(device).memory
+
+
+def traffic_seconds(problem: Problem, device: Device) -> float:
+    """Of moving each array once. The results of a batch of thin matrices leave in short runs, which takes longer."""
+    *read, written = map(problem.bytes_of, range(len(problem.operands)))
+    written += written * _THIN_SIDE // min(problem.m, problem.n) * bool(problem.batch)
+    return copy_seconds((sum(read) + written) // 2, 1, device)

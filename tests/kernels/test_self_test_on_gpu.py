@@ -21,6 +21,8 @@ def test_every_family_passes_and_then_serves(target, monkeypatch, tmp_path):
     single = Call(target, Case(dtype="float32")).plan()
     for kernel in {algorithm.kernel for algorithm in single.algorithms()} | {"elementwise"}:
         families += [self_test.Family(kernel, dtype, dtype) for dtype in ("float32", "complex64")]
+    if "hopper" in kernels:
+        families += [self_test.Family("streaming", dtype, "float32") for dtype in ("float16", "float32")]
 
     monkeypatch.setenv("ANYLT_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(architectures, "PROVEN", ())

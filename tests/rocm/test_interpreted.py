@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from anylt import dtypes
 from anylt.backends.triton import portable_tiles, trial
 from anylt.backends.triton.self_test import Family
 from support.cases import Call, Case
@@ -86,3 +87,11 @@ def test_the_self_test_passes_the_split_kernel(dtype, monkeypatch):
     device = replace(SMALL_GPU, compute_units=7)
     with host_as_gpu(device, every_tile=True, features=FEATURES):
         assert trial.failure_of(Family("portable_split", dtype, dtype), _HostMemory(), device) == ""
+
+
+@pytest.mark.parametrize(("kernel", "dtype"), [("streaming", "float16"), ("elementwise", "complex64")])
+def test_the_self_test_passes_the_kernels_of_contractions(kernel, dtype, monkeypatch):
+    monkeypatch.setattr(trial, "_ROUNDS", 1)
+    with host_as_gpu(every_tile=True):
+        family = Family(kernel, dtype, dtypes.sum_dtype(dtype, dtype))
+        assert trial.failure_of(family, _HostMemory(), SMALL_GPU) == ""

@@ -102,6 +102,7 @@ def _mma(left, right, sums, use_acc, is_async):
 class _Language:
     BlockedLayout = SliceLayout = DotOperandLayout = staticmethod(lambda *arguments: ())
     num_warps = staticmethod(lambda: _block.warps)
+    convert_layout = staticmethod(lambda x, *layout: x)
     arange = staticmethod(lambda start, end, layout: tl.arange(start, end))
     zeros = staticmethod(lambda shape, dtype, layout: tl.zeros(shape, dtype))
 

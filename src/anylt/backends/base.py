@@ -140,6 +140,13 @@ class Offer(NamedTuple):
     def comparable(self) -> float:
         return self.effort if self.seconds == LAST_RESORT else self.seconds
 
+    def delayed(self, seconds: float) -> "Offer":
+        def candidates() -> Iterator[Candidate | Rejection]:
+            for x in self.candidates():
+                yield x._replace(seconds=x.seconds + seconds) if isinstance(x, Candidate) else x
+
+        return Offer(self.seconds + seconds, candidates, self.prepare, self.effort + seconds)
+
 
 class Splitter(NamedTuple):
     """Writes a weight's pieces after it: see `Spec.pieces`."""
@@ -157,6 +164,8 @@ class Backend(ABC):
     takes_modes = False
     #: It takes requests that multiply nothing.
     runs_passes = True
+    #: Its estimates are low on purpose, so that ties go to it.
+    errs_low = False
 
     def splitter(self, weight: Spec, precision: str, device: Device) -> Splitter | None:
         """For a dense [n, k] weight; None if no kernel would use its pieces."""

@@ -7,14 +7,14 @@ from dataclasses import replace
 from functools import partial
 
 from anylt import backends, cost
-from anylt.backends.base import Candidate, Copy, Knob, Offer, Rejection
+from anylt.backends.base import LAST_RESORT, Candidate, Copy, Knob, Offer, Rejection
 from anylt.backends.staging import empty_offer
 from anylt.device import Device
 from anylt.epilogue import BARE, DOT
 from anylt.errors import Unsupported
 from anylt.modes import bytes_in
 from anylt.planning.layouts import layouts_of
-from anylt.planning.matrices import as_matrices, offer_on_matrices
+from anylt.planning.matrices import offer_on_matrices
 from anylt.planning.passes import copying, finishing, pass_of, pass_offer, stage_for
 from anylt.planning.stages import Stage, Stages, bytes_of
 from anylt.planning.two_passes import bare_product, matmul_offer
@@ -22,6 +22,8 @@ from anylt.request import Request
 from anylt.spec import Spec
 
 _ARRAYS = ("a", "b", "out")
+#: Once arrays are copied, the call is no longer one that the vendor could make alone, and ties need not go to it.
+_WITHOUT_FAVOUR = 1.15
 _COPIED = [frozenset(names) for count in range(4) for names in itertools.combinations(_ARRAYS, count)]
 
 
@@ -107,15 +109,24 @@ class _Ways:
         if self.backend.runs_passes and ("k" not in roles or not (roles & {"m", "n"} or is_invariant)):
             yield 0, "element by element", self._by_elements
 
-    def _product(self, request: Request, grouped: bool, limit: int) -> Offer:
+    def _product(self, request: Request, grouped: bool, limit: int, has_copies: bool) -> Offer:
         if grouped:
             return self.backend.offer(request, self.device, limit)
         summed = [axis for mode in request.modes if mode.role == "k" for axis in mode.axes]
         if request.constraints.batch_invariant and summed != sorted(summed, reverse=True):
             raise Unsupported("batch_invariant=True sums in the order of the labels")
-        return offer_on_matrices(
-            partial(matmul_offer, self.name, device=self.device, workspace_limit=limit), request
-        )
+
+        def offer_for(matrices: Request) -> Offer:
+            offer = matmul_offer(self.name, matrices, self.device, limit)
+            extra = cost.scattering_seconds(matrices.problem, self.device)
+            if has_copies and self.backend.errs_low:
+                fair = max(
+                    offer.seconds * _WITHOUT_FAVOUR, cost.traffic_seconds(matrices.problem, self.device)
+                )
+                extra += fair - offer.seconds if fair < LAST_RESORT else 0
+            return offer.delayed(extra)
+
+        return offer_on_matrices(offer_for, request)
 
     def _pass(self, request: Request, places: tuple[int, ...], limit: int) -> Stage:
         return stage_for(self.name, request, places, self.device, limit)
@@ -127,59 +138,45 @@ class _Ways:
 
     def _with_copies(self, copied: frozenset[str], grouped: bool) -> Offer:
         request, count, lanes = self.request, len(self.request.specs), self.request.epilogue.lanes
-        # A bare product is rounded where it is made, and then only moved.
-        is_moved = request.epilogue == BARE
-        layouts = layouts_of(request, copied, request.out.dtype if is_moved else request.sum_dtype)
-        factors = [at for at in range(request.factors) if _ARRAYS[bool(at)] in copied]
+        layouts = layouts_of(
+            request, copied, request.out.dtype if request.epilogue == BARE else request.sum_dtype
+        )
         temporaries = [layouts[name] for name in ("a", *["b"] * lanes, *["out"] * lanes) if name in copied]
-        limit, places = self._room_beside(temporaries), list(range(count))
-        core = request.with_specs(dict(zip(factors, temporaries, strict=False)))
-        for place, at in enumerate(factors, count):
-            places[at] = place
-        sums = tuple(range(count + len(factors), count + len(temporaries)))
-        if not sums:
-            products = [(core, tuple(places))]
-        elif is_moved:
-            products = [(core.with_specs({count - 1: layouts["out"]}), (*places[:2], *sums))]
+        factors = [at for at in range(request.factors) if _ARRAYS[bool(at)] in copied]
+        core, limit = (
+            request.with_specs(dict(zip(factors, temporaries, strict=False))),
+            self._room_beside(temporaries),
+        )
+        places = tuple(count + factors.index(at) if at in factors else at for at in range(count))
+        stages, copies = [], []
+        for at in factors:
+            name, spec = request.names[at], core.specs[at]
+            stages.append(
+                self._pass(copying(request, name, request.specs[at], spec), (at, places[at]), limit)
+            )
+            copies.append(Copy(name, spec.nbytes, "reordered into matrices"))
+        if "out" in copied:
+            stages += self._through_sums(core, places, layouts["out"], count + len(factors), grouped, limit)
+            copies.append(Copy("out", lanes * layouts["out"].nbytes, "made as matrices, then reordered"))
         else:
-            products = [
-                (bare_product(core, lane, layouts["out"]), (places[0], places[1 + lane], place))
-                for lane, place in enumerate(sums)
-            ]
-        is_scaled = is_moved or not sums
-        middle = [Stage((self._product(x, grouped, limit),), at, is_scaled) for x, at in products]
-        before = [
-            self._pass(
-                copying(request, request.names[at], request.specs[at], core.specs[at]),
-                (at, places[at]),
-                limit,
-            )
-            for at in factors
-        ]
-        after = []
-        if sums:
-            last = (
-                copying(request, "sums", layouts["out"], request.out)
-                if is_moved
-                else finishing(request, layouts["out"])
-            )
-            after.append(self._pass(last, (*sums, *range(request.factors, count)), limit))
-        copies = [Copy(request.names[at], core.specs[at].nbytes, "reordered into matrices") for at in factors]
-        copies += [
-            Copy("out", bytes_of(temporaries[len(factors) :]), "made as matrices, then reordered")
-        ] * bool(sums)
+            stages.append(Stage((self._product(core, grouped, limit, bool(copied)),), places, True))
         knobs: dict[str, Knob] = {"copied": "+".join(sorted(copied)), "grouped": grouped}
-        stages = Stages(
-            (*before, *middle, *after),
-            len(before),
-            tuple(temporaries),
-            self.device.location,
-            tuple(copies),
-            tuple(knob for knob in knobs.items() if knob[1]),
-        )
-        return stages.offer(
-            0 if grouped else cost.scattering_seconds(as_matrices(products[0][0])[0].problem, self.device)
-        )
+        named = tuple(knob for knob in knobs.items() if knob[1])
+        return Stages(
+            tuple(stages), len(factors), tuple(temporaries), self.device.location, tuple(copies), named
+        ).offer()
+
+    def _through_sums(
+        self, core: Request, places: tuple[int, ...], sums: Spec, first: int, grouped: bool, limit: int
+    ) -> Iterator[Stage]:
+        """Each lane's product goes to a temporary, from `first` on. A bare one is rounded there."""
+        is_bare, lanes = core.epilogue == BARE, range(core.epilogue.lanes)
+        for lane in lanes:
+            product = core.with_specs({2: sums}) if is_bare else bare_product(core, lane, sums)
+            offer = self._product(product, grouped, limit, True)
+            yield Stage((offer,), (places[0], places[1 + lane], first + lane), is_bare)
+        last = copying(core, "sums", sums, core.out) if is_bare else finishing(core, sums)
+        yield self._pass(last, (*(first + lane for lane in lanes), *places[core.factors :]), limit)
 
     def _by_elements(self) -> Offer:
         """With nothing to sum, or nothing that two results share, there is no use for matrix units."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from anylt.arrays.base import Library, guard_by_fingerprints
 from anylt.arrays.presplit import Presplit, values_of
-from anylt.backends.base import Algorithm, Launcher, Piece, Scalars
+from anylt.backends.base import Algorithm, Candidate, Launcher, Piece, Scalars
 from anylt.binding import TERMS, Binding, bind
 from anylt.composing import input_name
 from anylt.device import HOST, Device, Location
@@ -96,8 +96,8 @@ class Plan:
         """This plan with another of its `algorithms()`, given as it is or as JSON."""
         if not isinstance(algorithm, Algorithm):
             algorithm = Algorithm.from_json(algorithm)
-        for candidate in self._selection.candidates():
-            if candidate.algorithm == algorithm:
+        for candidate in self._selection.verdicts():
+            if isinstance(candidate, Candidate) and candidate.algorithm == algorithm:
                 choice = Choice(candidate, candidate.build())
                 return Plan(self._selected, choice, requested=True)
         raise Unsupported(f"algorithm {algorithm} cannot run this plan; pick one from plan.algorithms()")

@@ -62,10 +62,10 @@ class Stages(NamedTuple):
     #: Added to those of the main stage's algorithms.
     knobs: tuple[tuple[str, Knob], ...] = ()
 
-    def offer(self, extra_seconds: float = 0) -> Offer:
+    def offer(self) -> Offer:
         offers = [stage.offers[0] for stage in self.stages]
-        others = extra_seconds + sum(x.seconds for at, x in enumerate(offers) if at != self.main)
-        effort = extra_seconds + sum(offer.comparable for offer in offers)
+        others = sum(x.seconds for at, x in enumerate(offers) if at != self.main)
+        effort = sum(offer.comparable for offer in offers)
         return Offer(others + offers[self.main].seconds, partial(self._candidates, others), effort=effort)
 
     def _candidates(self, other_seconds: float) -> Iterator[Candidate | Rejection]:

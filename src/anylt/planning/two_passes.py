@@ -54,4 +54,4 @@ def _in_two_passes(
     reason = f"finished in a second pass, since the library cannot store {epilogue} as {request.out}"
     copies = (Copy("out", epilogue.lanes * sums.nbytes, reason),)
     stages = Stages((*products, finish), 0, temporaries, device.location, copies)
-    return stages.offer(_FAVOUR * sum(stage.offers[0].seconds for stage in products))
+    return stages.offer().delayed(_FAVOUR * sum(stage.offers[0].seconds for stage in products))

@@ -97,7 +97,7 @@ class _Product:
 
 
 class BlasLt(Backend):
-    runs_passes = False
+    runs_passes, errs_low = False, True
 
     def __init__(self, vendor: Vendor) -> None:
         self.name, self.vendor = vendor.name, vendor

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from anylt.backends.blaslt.gemm import Gemm
 from anylt.cost import CONSTANTS, Rates, overlapped
 from anylt.dtypes import COMPLEXES, ITEMSIZE, parts_of, real_of
-from anylt.spec import FULL_ALIGNMENT
+from anylt.spec import FULL_ALIGNMENT, alignment_of
 
 
 class Fit(NamedTuple):
@@ -39,7 +39,8 @@ class Fit(NamedTuple):
 def family_of(gemm: Gemm) -> str:
     """A library falls back on older kernels if a 16-bit matrix is misaligned, and on slower ones if it is odd."""
     size = ITEMSIZE[real_of(gemm.a.dtype)]
-    alignment = min(gemm.a.alignment, gemm.b.alignment, gemm.d.alignment)
+    # Padding does not help: the length of the lines counts too.
+    alignment = min(alignment_of(x.alignment, x.rows * ITEMSIZE[x.dtype]) for x in (gemm.a, gemm.b, gemm.d))
     if size > 2 and gemm.batch == 1 and 1 in (gemm.d.rows, gemm.d.columns):
         return "vendor_vector"
     if gemm.tf32:

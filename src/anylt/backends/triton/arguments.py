@@ -250,7 +250,7 @@ class Splitting(NamedTuple):
     a_planes: bool
     #: The kernel computes the transposed product.
     mirrored: bool
-    #: There are registers and time for less error: chunks are half as deep, and their largest products are summed apart.
+    #: There are registers and time for less error: see `_narrow_pair`.
     is_narrow: bool
     #: What tensor maps bring in a step.
     box_bytes: int
@@ -273,7 +273,7 @@ class Walk(NamedTuple):
 
 
 class Trail(NamedTuple):
-    """An array's strides along the modes of the two walks, and from one turn to the next."""
+    """An array's strides along the modes of the two walks, and along the one in which a box has several tiles."""
 
     panels: Any
     boxes: Any
@@ -286,6 +286,8 @@ class Held(NamedTuple):
     nbytes: Any
     runs: Any
     run_bytes: Any
+    #: See `Box.grain`.
+    grain: Any
     run_pieces: Any
     by_run_pieces: Divisor
     global_runs: Any
@@ -308,9 +310,8 @@ class Streaming(NamedTuple):
     w_along_k: bool
     #: See `bytes_moving.scatter`.
     paired: bool
-    #: The size of the result's pieces, whether its runs end between them, and how many a thread stores at a time.
-    piece_bytes: int
-    ragged: bool
+    #: The size in which the ends of the result's runs are stored, and how many pieces a thread stores at a time.
+    end_bytes: int
     drains: int
 
 

@@ -37,6 +37,8 @@ from anylt.runtime.base import GPU_RUNTIMES, gpu_at
 from anylt.spec import Spec
 
 _KERNEL_BATCH_MODES = 2
+#: Stores from registers fill only parts of sectors. They cost as much as this many copies, if aligned or not.
+_GROUPED_STORES = {True: 1, False: 5}
 #: Token counts whose kernels are compiled in the background once a weight has been seen.
 _LIKELY_ROWS = (
     8,
@@ -119,6 +121,9 @@ class _Options:
         self._staging_seconds = cost.copy_seconds(self.staging.nbytes, len(self.staging.copies), device)
         if request.extents and request.multiplies:
             self._staging_seconds += cost.scattering_seconds(problem, device)
+            if problem.out.groups and problem.out.dtype in dtypes.HALVES:
+                passes = _GROUPED_STORES[self.space.kind.forms[2].is_vectorisable]
+                self._staging_seconds += passes * cost.copy_seconds(request.out.nbytes, 1, device)
         points = ranked(self.space)
         #: The best point within the workspace limit, if there is one.
         self.best = next((x for x in points if x[1].tiling.workspace_bytes <= workspace_limit), None)
@@ -191,8 +196,10 @@ def _streaming_offer(request: Request, device: Device, features: frozenset[str])
 
     found, rates = {}, cost.Rates.of(device, features)
     for stream in streams.streams(request, device):
-        microseconds, parts = estimate_streaming.microseconds(stream, rates)
-        found[stream.algorithm()] = microseconds * 1e-6, partial(build, stream, parts)
+        load = estimate_streaming.Load.of(stream)
+        for waves, parts in load.shares(rates.units):
+            seconds = 1e-6 * estimate_streaming.microseconds(load, parts, rates)
+            found[stream.algorithm(waves)] = seconds, partial(build, stream, parts)
     if not found:
         raise Unsupported("streaming: neither operand has panels that fit shared memory")
     candidates = sorted((Candidate(name, *rest) for name, rest in found.items()), key=lambda x: x.seconds)
@@ -224,7 +231,7 @@ class Triton(Backend):
         offers, reasons = [], []
         for make in (_streaming_offer, partial(_tiled_offer, workspace_limit=workspace_limit)):
             try:
-                offers.append(make(request, device, features))  # type: ignore[operator]
+                offers.append(make(request, device, features))
             except Unsupported as error:
                 reasons.append(str(error))
         if not offers:

@@ -8,13 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anylt.modes import Mode
-from anylt.spec import FULL_ALIGNMENT, alignment_of
+from anylt.spec import FULL_ALIGNMENT
 
-#: A mode, and how much of it is taken.
+#: For each mode: how much of it is taken, or its stride in shared memory.
 Spans = dict[Mode, int]
+PIECE_BYTES, SECTOR_BYTES, LINE_BYTES = FULL_ALIGNMENT, 32, 128
 _BANKS, _BANK_BYTES = 32, 4
-#: How much larger a box may get in order to spread over the banks.
-MOST_PADDING = 1.18
+
+
+class Layout(NamedTuple):
+    strides: Spans
+    nbytes: int
 
 
 class Box(NamedTuple):
@@ -24,16 +28,16 @@ class Box(NamedTuple):
     #: The modes of a run, and the others, each fastest first; with their spans and strides.
     along: tuple[tuple[Mode, int, int], ...]
     across: tuple[tuple[Mode, int, int], ...]
-    #: Of the start of every run of every box.
-    alignment: int
+    #: Up to a line: what every run of every box starts at a multiple of, if a fully aligned array starts on a line.
+    grain: int
 
     @classmethod
-    def of(cls, modes: Iterable[Mode], spans: Spans, array: int, itemsize: int, alignment: int) -> "Box":
+    def of(cls, modes: Iterable[Mode], spans: Spans, array: int, itemsize: int, grain: int) -> "Box":
         along, across, run, is_open = [], [], itemsize, True
         for mode in sorted(modes, key=lambda mode: abs(mode.strides[array])):
             span, stride = spans.get(mode, 1), mode.strides[array] * itemsize
             if span < mode.length:
-                alignment = alignment_of(alignment, span * stride, (mode.length - span) * stride)
+                grain = math.gcd(grain, span * stride, mode.length * stride)
             if span == 1 or stride == 0:
                 continue
             if is_open := is_open and stride == run:
@@ -41,8 +45,8 @@ class Box(NamedTuple):
                 run *= span
             else:
                 across.append((mode, span, stride))
-                alignment = alignment_of(alignment, stride)
-        return cls(itemsize, tuple(along), tuple(across), alignment)
+                grain = math.gcd(grain, stride)
+        return cls(itemsize, tuple(along), tuple(across), grain)
 
     @property
     def run_bytes(self) -> int:
@@ -56,49 +60,47 @@ class Box(NamedTuple):
     def reach(self) -> int:
         return self.run_bytes + sum(span * abs(stride) for _, span, stride in self.across)
 
-    def touched(self, unit: int) -> float:
-        """How many aligned units a run touches, on average."""
-        step = min(
-            self.alignment
-            * (1 + (self.alignment == FULL_ALIGNMENT == unit // 2 and self.run_bytes % unit == 0)),
-            unit,
-        )
-        return (self.run_bytes + -self.run_bytes % step - step) / unit + 1
+    @property
+    def end_bytes(self) -> int:
+        """Up to a piece: what every run both starts and ends at a multiple of."""
+        return math.gcd(self.grain, self.run_bytes, PIECE_BYTES)
 
     @property
-    def most_pieces(self) -> int:
-        """Of a run."""
-        return -(-(self.run_bytes + FULL_ALIGNMENT - self.alignment) // FULL_ALIGNMENT)
+    def room(self) -> int:
+        """For a run, so that no piece holds parts of two."""
+        return self.run_bytes + max(PIECE_BYTES - self.grain, 0)
 
-    def laid_out(
-        self, piece: int, room: int, order: Sequence[int], pads: Sequence[int] = ()
-    ) -> tuple[Spans, int]:
-        """Each mode's stride in shared memory, equal to the real one modulo `piece`; and the bytes that it takes.
+    def touched(self, unit: int) -> float:
+        """How many aligned units a run touches, on average."""
+        step = min(self.grain, unit)
+        return (self.run_bytes + -self.run_bytes % step - step) / unit + 1
+
+    def laid_out(self, room: int, order: Sequence[int] = (), pads: Sequence[int] = ()) -> Layout:
+        """With strides that equal the real ones modulo a piece.
 
         A run is given `room`. `order` is that of `across`, of which the last get `pads` more pieces.
         """
         strides, size = {mode: stride for mode, _, stride in self.along}, room
+        order = order or range(len(self.across))
         for index, pad in zip(order, [*[0] * len(order), *pads][len(pads) :], strict=True):
             mode, span, stride = self.across[index]
-            strides[mode] = size + (stride - size) % piece + pad * max(piece, _BANK_BYTES)
+            strides[mode] = size + (stride - size) % PIECE_BYTES + pad * PIECE_BYTES
             size += strides[mode] * (span - 1)
-        return strides, size + FULL_ALIGNMENT + -size % FULL_ALIGNMENT
+        return Layout(strides, size + PIECE_BYTES + -size % PIECE_BYTES)
 
-    def spread(
-        self, piece: int, room: int, rows: Spans, columns: Spans, most_bytes: int
-    ) -> tuple[float, Spans, int]:
+    def spread(self, room: int, rows: Spans, columns: Spans, most_bytes: int) -> tuple[float, Layout]:
         """The layout in which a warp's part of a tile meets least in the banks, after how many it then has in one."""
         varied = [*itertools.islice(columns, 1), *itertools.islice(rows, 2)]
-        ranks = [varied.index(mode) if mode in varied else -1 for mode, _, _ in self.across]
-        order = sorted(range(len(ranks)), key=ranks.__getitem__)
-        choices = itertools.product(
-            range(8 if piece == FULL_ALIGNMENT else 6), repeat=min(2, sum(x >= 0 for x in ranks))
-        )
-        layouts = [self.laid_out(piece, room, range(len(ranks)))]
-        layouts += (x for pads in choices if (x := self.laid_out(piece, room, order, pads))[1] <= most_bytes)
-        clashes = _clashes([strides for strides, _ in layouts], rows, columns)
-        best = min(range(len(layouts)), key=lambda at: (clashes[at], layouts[at][1]))
-        return clashes[best], *layouts[best]
+        layouts, padded = [self.laid_out(room)], min(2, sum(mode in varied for mode, _, _ in self.across))
+        for last in (varied, varied[::-1]):
+            ranks = [last.index(mode) if mode in last else -1 for mode, _, _ in self.across]
+            order = sorted(range(len(ranks)), key=ranks.__getitem__)
+            layouts += (
+                self.laid_out(room, order, pads) for pads in itertools.product(range(8), repeat=padded)
+            )
+        layouts = [layout for layout in layouts if layout.nbytes <= max(most_bytes, layouts[0].nbytes)]
+        clashes = _clashes([layout.strides for layout in layouts], rows, columns)
+        return min(zip(clashes, layouts, strict=True), key=lambda entry: (entry[0], entry[1].nbytes))
 
 
 def _places(layouts: list[Spans], spans: Spans, indices: Any) -> Any:

@@ -3,6 +3,7 @@
 from anylt.backends.triton.arguments import Integer, Launch
 from anylt.backends.triton.stored import Stored
 from anylt.backends.triton.tiling import Tile, Tiling, ceil_div, terms_of, tiles_argument
+from anylt.cost import copy_seconds
 from anylt.device import Device
 from anylt.dtypes import parts_of
 from anylt.problem import Problem
@@ -10,11 +11,13 @@ from anylt.schedule import Schedule
 
 _ELEMENTS, _WIDTHS = 2048, (4, 16, 64, 256)
 #: If some array runs along the rows, by the size of the widest element. A narrow side gives its share to the other.
-_CROSSED_SIDES = {1: (64, 64), 2: (64, 64), 4: (64, 32), 8: (32, 32), 16: (32, 16)}
+_CROSSED_SIDES = {1: (128, 64), 2: (128, 64), 4: (64, 64), 8: (64, 32), 16: (32, 32)}
 #: Neighbouring tiles down a column then run together, so that memory sees long runs of that array too.
 _CROSSED_GROUP = 16
 #: For each compute unit, how many tiles of a lone reduction leave a partial result.
 _REDUCING_TILES = 8
+#: What an array's bytes cost, by whether the pass transposes and whether the array moves in whole pieces.
+_SLOWNESS = {(False, True): 1.0, (False, False): 1.3, (True, True): 1.1, (True, False): 1.6}
 
 
 def _is_crossed(problem: Problem, stored: tuple[Stored, ...]) -> bool:
@@ -27,7 +30,7 @@ def _tile_for(problem: Problem, stored: tuple[Stored, ...]) -> Tile:
         elements = height * width
         for side in reversed(_WIDTHS[:2]):
             width = side if problem.n <= side else elements // side if problem.m <= side else width
-        return Tile(elements // width, width, 1, 4)
+        return Tile(elements // width, width, 1, 8)
     width = next((width for width in _WIDTHS if problem.n <= width + width * (width > 4)), _WIDTHS[-1])
     if problem.m < _ELEMENTS // _WIDTHS[-1] and problem.n >= _ELEMENTS:
         width = _ELEMENTS
@@ -47,6 +50,16 @@ def tiling_for(problem: Problem, stored: tuple[Stored, ...], device: Device, mos
         out = out._replace(rows=min(problem.m, down * tile.m), columns=min(problem.n, across * tile.n))
     tiles = problem.batch_size * ceil_div(out.rows, tile.m) * ceil_div(out.columns, tile.n)
     return Tiling(problem, (*stored[:-1], out), tile, Schedule.of(tiles, 1, most_blocks), 0, piece=tile[:2])
+
+
+def seconds(tiling: Tiling, device: Device) -> float:
+    problem = tiling.problem
+    is_crossed = _is_crossed(problem, tiling.stored)
+    nbytes = sum(
+        problem.bytes_of(index) * _SLOWNESS[is_crossed, x.form.is_vectorisable]
+        for index, x in enumerate(tiling.stored)
+    )
+    return copy_seconds(int(nbytes) // 2, 1 + problem.epilogue.reductions, device)
 
 
 def launch(tiling: Tiling, early_start: bool) -> Launch:

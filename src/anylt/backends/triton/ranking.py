@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from anylt.backends.triton import estimate, estimate_small
+from anylt.backends.triton import elementwise, estimate, estimate_small
 from anylt.backends.triton.designs import designs_for
 from anylt.backends.triton.kinds import Design, Kind
 from anylt.backends.triton.space import Point, Space
-from anylt.cost import Rates, copy_seconds
+from anylt.cost import Rates
 from anylt.schedule import Schedule
 
 
@@ -23,9 +23,7 @@ def _paces(kind: Kind) -> tuple[Rates, list[tuple[Design, estimate.Pace]]]:
 def ranked(space: Space) -> Iterator[tuple[float, Point]]:
     """With their seconds. Schedules are weighed only once a lower bound on them is the least figure left."""
     if not space.designs:
-        nbytes = sum(map(space.problem.bytes_of, range(len(space.problem.operands))))
-        seconds = copy_seconds(nbytes // 2, 1 + space.problem.epilogue.reductions, space.device)
-        yield from ((seconds, point) for point in space.elementwise_points())
+        yield from ((elementwise.seconds(x.tiling, space.device), x) for x in space.elementwise_points())
     rates, paces = _paces(space.kind) if space.designs else (Rates.of(space.device), [])
     sizes, arrivals = estimate.Sizes.of(space.problem), itertools.count()
     heap: list[tuple[Any, ...]] = [

@@ -3,7 +3,7 @@
 import itertools
 import math
 import operator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from anylt.backends.triton.arguments import (
     STRAND_MARGIN,
@@ -29,15 +29,18 @@ def _span(operand: Operand, batch: tuple[int, ...], rows: int, columns: int) -> 
     return 1 + sum((length - 1) * stride for length, stride in axes)
 
 
-def modes_argument(group: Group, wide: bool, multiple: int = 1, is_line: bool = False) -> Modes:
+def stride_and_modes(group: Group, wide: bool, multiple: int = 1, is_line: bool = False) -> tuple[Any, Modes]:
     """`multiple` divides every stride but that of a line's first mode, and that mode's length."""
     divisors = itertools.accumulate((length for length, _ in group[:-1]), operator.mul)
     jumps = (stride - math.prod(before) for before, (_, stride) in itertools.pairwise(group))
-    return Modes(
+    # Sums on the way may wrap around, as long as the offset itself fits.
+    is_far = wide or sum(length * abs(stride) for length, stride in group) >= 2**31
+    modes = Modes(
         tuple(Divisor.of(divisor, wide) for divisor in divisors),
-        tuple(Integer(jump, True, multiple) for jump in jumps),
+        tuple(Integer(jump, is_far, multiple) for jump in jumps),
         multiple * is_line,
     )
+    return 1 if is_line else Integer(group[0][1], is_far, multiple), modes
 
 
 class Form(NamedTuple):
@@ -154,11 +157,8 @@ class Stored(NamedTuple):
         )
         for name, group in zip(("column", "row", "inner", "outer"), reversed(operand.groups), strict=False):
             if group:
-                is_line = name == "column" and contiguous
-                stride = 1 if is_line else Integer(group[0][1], True, multiple)
-                x = x._replace(
-                    **{name: stride, f"{name}_modes": modes_argument(group, wide, multiple, is_line)}
-                )
+                stride, modes = stride_and_modes(group, wide, multiple, name == "column" and contiguous)
+                x = x._replace(**{name: stride, f"{name}_modes": modes})
         return x
 
     def as_reals(self) -> "Stored":

@@ -16,17 +16,18 @@ from anylt.backends.triton.arguments import (
     Trail,
     Walk,
 )
-from anylt.backends.triton.boxes import MOST_PADDING, Box, Spans
-from anylt.backends.triton.stored import Form, Stored, modes_argument
+from anylt.backends.triton.boxes import PIECE_BYTES, SECTOR_BYTES, Box, Layout, Spans
+from anylt.backends.triton.hopper import registers_at_launch
+from anylt.backends.triton.stored import Form, Stored, stride_and_modes
 from anylt.backends.triton.streams import CHUNK, MOST_MODES, Stream, count_of
 from anylt.backends.triton.tiling import ceil_div, ending_arguments, terms_of
 from anylt.device import Device
-from anylt.modes import Mode, in_order_of
+from anylt.modes import in_order_of
 from anylt.problem import Group, Operand
-from anylt.spec import FULL_ALIGNMENT
 
 #: Groups are padded to this many modes, or else to the most, so that contractions share kernels.
 _FEW_MODES = 3
+_MOST_REGISTERS = 255
 
 
 def _padded(steps: Iterable[tuple[int, int]]) -> Group:
@@ -35,8 +36,7 @@ def _padded(steps: Iterable[tuple[int, int]]) -> Group:
 
 
 def _places(steps: Iterable[tuple[int, int]]) -> tuple[Integer, Modes]:
-    group = _padded(steps)
-    return Integer(group[0][1], True), modes_argument(group, False)
+    return stride_and_modes(_padded(steps), False)
 
 
 def _matrices(stream: Stream, array: int, rows: Spans, columns: Spans) -> Matrices:
@@ -57,72 +57,65 @@ def _walk(spans: Spans) -> Walk:
     )
 
 
-def _held(
-    box: Box, layout: tuple[Spans, int], pieces: int, rows: Spans, columns: Spans, turn: int = 0
-) -> Held:
-    strides, nbytes = layout
+def _held(box: Box, layout: Layout, pieces: int, rows: Spans, columns: Spans, longer: Spans) -> Held:
+    strides = layout.strides
     return Held(
-        *map(Integer, (nbytes, box.runs, box.run_bytes, pieces)),  # type: ignore[call-arg]
-        Divisor.of(pieces),
+        Integer(layout.nbytes),
+        Integer(box.runs),
+        Integer(box.run_bytes),
+        Integer(math.gcd(box.grain, box.run_bytes)),
+        Integer(pieces),
+        Divisor.of(max(pieces, 1)),
         _places((span, stride) for _, span, stride in box.across),
         _places((span, strides[mode]) for mode, span, _ in box.across),
-        *(_places((span, strides.get(mode, 0)) for mode, span in x.items()) for x in (rows, columns)),
-        Integer(turn),
+        _places((span, strides.get(mode, 0)) for mode, span in rows.items()),
+        _places((span, strides.get(mode, 0)) for mode, span in columns.items()),
+        Integer(sum(strides[mode] for mode in longer)),
     )
 
 
-def _layouts(stream: Stream, device: Device) -> tuple[Spans, tuple[Spans, int], tuple[Spans, int]]:
-    """The order of the rows, and the layouts of the two boxes, that make the fewest trips to shared memory."""
-    stage, results, fixed = stream.plain_bytes()
-    spare = (
-        (device.shared_memory_bytes + 1024) // stream.tile.resident - fixed - results - stream.stages * stage
-    )
-    found = []
+def _layouts(stream: Stream, device: Device) -> tuple[float, Spans, Layout, Layout]:
+    """The fewest trips to shared memory, with the order of the rows and the two boxes' layouts that give them."""
+    (stage, results), room, found = stream.plain_bytes(), stream.room(device), []
     for array in (stream.x, -1):
         rows = {mode: stream.rows[mode] for mode in in_order_of(stream.rows, array)}
-        most = min(int(stage * MOST_PADDING), stage + spare // stream.stages)
-        reading, *x = stream.x_box.spread(FULL_ALIGNMENT, stream.x_room, rows, stream.depths, most)
-        most = results + spare - stream.stages * (x[1] - stage)  # type: ignore[operator]
-        writing, *out = stream.out_box.spread(
-            stream.piece_bytes, stream.out_box.run_bytes, rows, stream.columns, most
+        reading, x = stream.x_box.spread(
+            stream.x_box.room, rows, stream.depths, room * stage // (stream.stages * stage + results)
         )
-        found.append(
-            (reading * stream.steps * stream.tile.k + writing * stream.tile.n, rows, tuple(x), tuple(out))
+        writing, out = stream.out_box.spread(
+            stream.out_box.run_bytes, rows, stream.columns, room - stream.stages * x.nbytes
         )
-    return min(found, key=lambda entry: entry[0])[1:]  # type: ignore[return-value]
+        found.append((reading * stream.steps * stream.tile.k + writing * stream.tile.n, rows, x, out))
+    return min(found, key=lambda entry: entry[0])
 
 
 def launch(stream: Stream, parts: int, device: Device) -> Launch:
     """`parts` blocks share each panel's boxes."""
     request, tile, x, w, out_box = stream.request, stream.tile, stream.x, 1 - stream.x, stream.out_box
-    rows, x_layout, out_layout = _layouts(stream, device)
-    walks, depth, whole = (
-        stream.walks(),
-        math.prod(stream.depths.values()),
-        {mode: mode.length for mode in stream.depths},
-    )
-    turning: Mode | None = stream.turning if stream.turns > 1 else None
-    turn = rows.get(turning, 1) if turning else 0
+    _, rows, x_layout, out_layout = _layouts(stream, device)
+    walks, depth = stream.walks(), math.prod(stream.depths.values())
+    summed, others = {mode: mode.length for mode in stream.depths}, range(2, len(request.specs))
+    turn = math.prod(rows.get(mode, 1) for mode in stream.longer)
+    counts = count_of(walks[1]), parts, stream.turns, depth, turn, math.prod(stream.longer.values()) - turn
 
     def trail(array: int) -> Trail:
-        strides = (tuple(Integer(mode.strides[array], True) for mode in walk) for walk in walks)
-        return Trail(*strides, Integer(turn * turning.strides[array] if turning else 0, True))  # type: ignore[call-arg]
+        panels, boxes = (tuple(Integer(mode.strides[array], True) for mode in walk) for walk in walks)
+        return Trail(panels, boxes, Integer(sum(mode.strides[array] for mode in stream.longer), True))
 
-    others = range(2, len(request.specs))
     *inputs, out = (_matrices(stream, array, rows, stream.columns) for array in others)
-    pieces = out_box.run_bytes // stream.piece_bytes
+    pieces = out_box.run_bytes // SECTOR_BYTES * 2
     rounds = ceil_div(out_box.runs * pieces, 32 * tile.warps)
     arguments = {
-        "x": _matrices(stream, x, rows, whole),
-        "w": _matrices(stream, w, whole, stream.columns),
+        "x": _matrices(stream, x, rows, summed),
+        "w": _matrices(stream, w, summed, stream.columns),
         **ending_arguments(request.problem, tuple(inputs), (), (out,)),
         "walks": tuple(map(_walk, walks)),
         "trails": tuple(map(trail, (x, w, *others))),
-        "counts": tuple(map(Integer, (count_of(walks[1]), parts, stream.turns, depth))),
-        "x_box": _held(stream.x_box, x_layout, stream.x_box.most_pieces, rows, stream.depths),
-        "out_box": _held(
-            out_box, out_layout, pieces, rows, stream.columns, turn * out_layout[0][turning] if turning else 0
+        "counts": tuple(map(Integer, counts)),
+        "x_box": _held(
+            stream.x_box, x_layout, ceil_div(stream.x_box.room, PIECE_BYTES), rows, stream.depths, {}
         ),
+        "out_box": _held(out_box, out_layout, pieces, rows, stream.columns, stream.longer),
         "how": Streaming(
             stages=stream.stages,
             steps=stream.steps,
@@ -131,18 +124,17 @@ def launch(stream: Stream, parts: int, device: Device) -> Launch:
             copies=stream.copies,
             w_along_k=in_order_of(request.modes, w)[0] not in list(stream.columns)[:1],
             paired=stream.is_paired,
-            piece_bytes=stream.piece_bytes,
-            ragged=stream.is_ragged,
-            drains=min(
-                (8 if stream.piece_bytes <= 4 else 4, 2, 1), key=lambda x: ceil_div(rounds, x) * (x + 1)
-            ),
+            end_bytes=out_box.end_bytes,
+            drains=min((4, 2), key=lambda count: ceil_div(rounds, count) * (count + 1)),
         ),
         "BLOCK_N": tile.n,
     }
     options = {
         "num_warps": tile.warps,
-        "maxnreg": min(512 // (tile.warps // 4 * tile.resident) // 8 * 8, 255),
+        "maxnreg": min(registers_at_launch(tile.warps // 4, tile), _MOST_REGISTERS),
     }
-    own = stream.stages * x_layout[1] + out_layout[1] + 8 * out_box.runs + HEADER_BYTES + OWN_ALIGNMENT
+    own = (
+        stream.stages * x_layout.nbytes + out_layout.nbytes + 8 * out_box.runs + HEADER_BYTES + OWN_ALIGNMENT
+    )
     name = "_".join(("anylt_streaming", request.dtype, str(tile), *terms_of(request.epilogue)))
     return Launch("streaming", name, arguments, count_of(walks[0]) * parts, options, own)

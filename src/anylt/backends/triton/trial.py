@@ -9,7 +9,9 @@ import numpy as np
 
 from anylt import dtypes
 from anylt.arrays.numpy_arrays import LIBRARY as _NUMPY
-from anylt.backends.triton import backend, space
+from anylt.backends.base import Algorithm
+from anylt.backends.triton import backend, space, streaming, streams
+from anylt.backends.triton.arguments import Launch
 from anylt.backends.triton.self_test import Family
 from anylt.binding import bind
 from anylt.device import Device, Location
@@ -18,11 +20,14 @@ from anylt.probe.live import device_at
 from anylt.request import Constraints, Request, operand_names
 from anylt.runtime.base import Gpu, gpu_at
 from anylt.spec import Spec
+from anylt.subscripts import Subscripts
 
 #: Sizes that end inside a tile, with rows that keep every alignment.
 _M, _N, _K = 272, 304, 2064
 #: For the kernel of small matrices, whose last block is then partly empty.
 _SMALL_MATRICES, _SMALL_SIZES = 301, (7, 6, 5)
+#: Of contractions.
+_EXTENTS = {"a": 21, "b": 49, "k": 37, "n": 25, "c": 16, "d": 24, "l": 200, "m": 40}
 #: So few that workers take several tiles, and share those of the last wave.
 _COMPUTE_UNITS = 7
 #: Later launches meet the workspace as earlier ones left it, with other operands.
@@ -63,6 +68,10 @@ def _draw(generator: np.random.Generator, spec: Spec) -> Any:
     real, imaginary = generator.integers(lowest, 3, (2, *spec.shape))
     values = real + 1j * imaginary if spec.dtype in dtypes.COMPLEXES else real
     return values.astype(dtypes.to_numpy(spec.dtype))
+
+
+def _widened(x: Any) -> Any:
+    return x.astype(np.complex64 if x.dtype.kind == "c" else np.float32)
 
 
 class _Trial:
@@ -110,8 +119,11 @@ class _Trial:
         return self._mistakes_of(points, request)
 
     def elementwise(self) -> str:
-        request = self._request(_M, _N, 0)
-        return self._mistakes_of(self._points(request), request)
+        """Also as a permutation of groups of modes."""
+        request, permuting = self._request(_M, _N, 0), self._contraction("adbc", output="cbda")
+        return self._mistakes_of(self._points(request), request) or self._mistakes_of(
+            self._points(permuting), permuting, self._contracted
+        )
 
     def hopper(self) -> str:
         """Also with a and out as lines, whose PTX relies on how the compiler names parameters and lays out memory."""
@@ -140,7 +152,7 @@ class _Trial:
     def _integers(self, request: Request) -> tuple[list[Any], Any]:
         """Operands, and twice their product plus the bias."""
         inputs = [_draw(self.generator, spec) for spec in request.specs[:-1]]
-        x, w, bias = (v.astype(np.complex64 if v.dtype.kind == "c" else np.float32) for v in inputs)
+        x, w, bias = map(_widened, inputs)
         return inputs, 2 * x @ (w.T if request.linear else w) + bias
 
     def _nearly_too_large(self, request: Request) -> tuple[list[Any], Any]:
@@ -157,27 +169,62 @@ class _Trial:
         inputs = [v.astype(request.dtype) for v in (x, picked[:, None] == np.arange(_K), np.zeros(_N))]
         return inputs, 2 * inputs[0][:, picked]
 
+    def _contraction(self, *terms: str, output: str) -> Request:
+        specs = {
+            name: Spec(map(_EXTENTS.__getitem__, term), self.family.dtype)
+            for name, term in zip("ab", terms, strict=False)
+        }
+        labels = tuple((name, tuple(map(ord, term))) for name, term in zip("ab", terms, strict=False))
+        subscripts = Subscripts(labels, tuple(map(ord, output)))
+        return bind(specs, linear=False, subscripts=subscripts, promote=_NUMPY.promote).request
+
+    def _contracted(self, request: Request) -> tuple[list[Any], Any]:
+        """Small integers, and twice their contraction. The request's views of them have their axes lined up."""
+        inputs, views = [], []
+        for spec in request.specs[:-1]:
+            inputs.append(
+                _draw(self.generator, Spec((spec.nbytes // dtypes.ITEMSIZE[spec.dtype],), spec.dtype))
+            )
+            views.append(_NUMPY.laid_out(_widened(inputs[-1]), spec))
+        terms = views[0] * views[1] if request.multiplies else views[-1]
+        return inputs, 2 * terms.reshape(*request.shape, -1).sum(-1)
+
+    def streaming(self) -> str:
+        """With runs of odd lengths and of even ones, and in one step along K and in several."""
+        for terms, output in ((("akb", "nk"), "nba"), (("dcl", "lm"), "cdm")):
+            request = self._contraction(*terms, output=output)
+            found = list(streams.streams(request, self.device))
+            runs = [(x.algorithm(1), [streaming.launch(x, 2, self.device)], 0) for x in (found[0], found[-1])]
+            if mistakes := self._mistakes_of_runs(runs, request, self._contracted):
+                return mistakes
+        return ""
+
     def _mistakes_of(self, points: list[space.Point], request: Request, draw: _Draw | None = None) -> str:
+        runs = [
+            (x.algorithm(), x.launches(self.device, self.features), x.tiling.workspace_bytes) for x in points
+        ]
+        return self._mistakes_of_runs(runs, request, draw or self._integers)
+
+    def _mistakes_of_runs(
+        self, runs: list[tuple[Algorithm, list[Launch], int]], request: Request, draw: _Draw
+    ) -> str:
+        """Each run ends with its bytes of workspace."""
         n = request.out.shape[-1]
-        for point in points:
-            calls = backend.load_kernels(point.launches(self.device, self.features), self.device)
-            workspace = _Guarded(self.gpu, point.tiling.workspace_bytes)
+        for algorithm, launches, workspace_bytes in runs:
+            calls, workspace = (
+                backend.load_kernels(launches, self.device),
+                _Guarded(self.gpu, workspace_bytes),
+            )
             for _ in range(_ROUNDS):
-                (inputs, exact), out = (
-                    (draw or self._integers)(request),
-                    _Guarded(self.gpu, request.out.nbytes),
-                )
+                (inputs, exact), out = draw(request), _Guarded(self.gpu, request.out.nbytes)
                 # A driver refuses to allocate nothing, which an empty operand is.
-                addresses = (
-                    *(self.gpu.upload(x.tobytes() or _POISON) for x in inputs),
-                    out.address,
-                    workspace.address,
-                )
+                uploaded = (self.gpu.upload(x.tobytes() or _POISON) for x in inputs)
+                addresses = (*uploaded, out.address, workspace.address)
                 for call in calls:
                     call(addresses, (2, 1), 0)
                 expected = exact.astype(dtypes.to_numpy(request.out.dtype)).reshape(-1, n)
                 if mistakes := _mistakes(None if workspace.read() is None else out.read(), expected, n):
-                    return f"{mistakes}, with {point.algorithm()}"
+                    return f"{mistakes}, with {algorithm}"
         return ""
 
 
@@ -188,6 +235,7 @@ def failure_of(family: Family, gpu: Gpu, device: Device) -> str:
         "small": trial.small,
         "hopper": trial.hopper,
         "elementwise": trial.elementwise,
+        "streaming": trial.streaming,
     }
     return (trial.split if family.kernel.endswith("_split") else special.get(family.kernel, trial.product))()
 

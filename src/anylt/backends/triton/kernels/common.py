@@ -62,13 +62,8 @@ def quotient(index: tensor, by: Divisor) -> tensor:
     if by.shift is False:
         return index // by.factor
     else:
-        upper = tl.umulhi(index.to(tl.uint32) * 2, by.factor.to(tl.uint32))
+        upper = tl.umulhi(tl.cast(index, tl.uint32) * 2, by.factor.to(tl.uint32))
         return (upper >> by.shift.to(tl.uint32)).to(tl.int32)
-
-
-@triton.constexpr_function
-def _along(shape: "tuple[int, ...]", count: int) -> list[int]:
-    return [min(int(getattr(length, "value", length)), count) for length in shape]
 
 
 @triton.jit
@@ -79,10 +74,13 @@ def offsets(index: tensor, stride: tensor, modes: Modes) -> tensor:
         total = index * stride
         for mode in tl.static_range(len(modes.jumps)):
             total += quotient(index, modes.divisors[mode]) * modes.jumps[mode]
-        if modes.run > 0 and len(total.shape) > 0:
+        if modes.run > 0 and len(total.shape) == 2:
             # With runs of one, the claim of two only tells which way neighbouring threads should go.
-            total = tl.max_contiguous(total, _along(total.shape, modes.run + (modes.run == 1)))
-            total = tl.multiple_of(total, _along(total.shape, modes.run))
+            run: constexpr = modes.run + (modes.run == 1)
+            total = tl.max_contiguous(
+                total, [run, 1] if total.shape[0] > 1 else [1, run if total.shape[1] > 1 else 1]
+            )
+            total = tl.multiple_of(total, [modes.run, modes.run])
         return total
 
 

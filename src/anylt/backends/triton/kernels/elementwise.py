@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from anylt.backends.triton.arguments import Ending, Tiles
+from anylt.backends.triton.arguments import Ending, Partials, Tiles
 from anylt.backends.triton.kernels.common import await_previous_kernel, locate
 from anylt.backends.triton.kernels.ending import finish, identity, join, load_inputs, store_results
 
@@ -12,6 +12,7 @@ from anylt.backends.triton.kernels.ending import finish, identity, join, load_in
 @triton.jit
 def _fold(
     ending: Ending,
+    to: Partials,
     EPILOGUE: constexpr,
     zeros: tensor,
     at: "tuple[tensor, ...]",
@@ -20,7 +21,6 @@ def _fold(
 ) -> tensor:
     """Joins, element by element, all the tiles that lie a whole number of grids after this one."""
     outer, inner, top, left, rows, columns = at
-    to = ending.partials[0]
     dtype: constexpr = to.places.pointer.dtype.element_ty
     nothing: constexpr = identity(to.joins, dtype)
     total = tl.full(zeros.shape, nothing, dtype)
@@ -56,4 +56,6 @@ def kernel(
         if folded is False:
             finish(ending, EPILOGUE, (zeros, zeros), at)
         else:
-            store_results(ending, (_fold(ending, EPILOGUE, zeros, at, tiles, folded),), at)
+            store_results(
+                ending, (_fold(ending, ending.partials[0], EPILOGUE, zeros, at, tiles, folded),), at
+            )

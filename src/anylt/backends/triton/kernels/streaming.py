@@ -13,7 +13,7 @@ from triton.language import constexpr, tensor
 from anylt.backends.triton.arguments import Ending, Held, Matrices, Streaming, Trail, Walk
 from anylt.backends.triton.kernels import bytes_moving, common, own_memory, pieces, rings
 from anylt.backends.triton.kernels.compat import barrier
-from anylt.backends.triton.kernels.ending import load_inputs
+from anylt.backends.triton.kernels.ending import halves, load_inputs
 
 #: The depth of a matrix instruction.
 _CHUNK = constexpr(16)
@@ -32,8 +32,14 @@ def _corner(index: tensor, walk: Walk, strides: "tuple[tensor, ...]") -> tensor:
 
 @gluon.jit
 def _start(at: "tuple[tensor, ...]", walks: "tuple[Walk, ...]", trail: Trail) -> tensor:
-    """`at` is a panel, a box and a turn."""
+    """`at` is a panel, a box and a place in that."""
     return _corner(at[0], walks[0], trail.panels) + _corner(at[1], walks[1], trail.boxes) + at[2] * trail.turn
+
+
+@gluon.jit
+def _turned(turn: tensor, counts: "tuple[tensor, ...]") -> tensor:
+    """Where in its box a tile starts. The last overlaps its neighbour, to stay whole."""
+    return gl.minimum(turn * counts[4], counts[5])
 
 
 @gluon.jit
@@ -49,7 +55,7 @@ def _places(index: tensor, along: "tuple[tensor, ...]") -> tensor:
 
 @gluon.jit
 def _pieces_of(x: Held, SIZE: constexpr, COUNT: constexpr) -> "tuple[tensor, ...]":
-    """For each piece that a thread copies: a byte in it, counted from the box's start in global and in shared memory."""
+    """For each piece that a thread copies: a byte in it, from the box's start in global and in shared memory."""
     found = ()
     for turn in gl.static_range(COUNT):
         piece = gl.minimum(_flat(1) + turn * 32 * gl.num_warps(), x.runs * x.run_pieces - 1)
@@ -71,9 +77,11 @@ def _fetch(
     """Starts the copy of the cursor's step, and moves on. The cursor ends with the last steps' misalignments."""
     box, turn, step, corner, shifts = cursor
     x, first, walk, trail = source
-    boxes, parts, turns, depth = counts
+    boxes, parts, turns, depth = counts[:4]
     k = gl.minimum(step * depth, x.columns - depth) if how.steps > 1 else step * 0
-    start = (first + corner + turn * trail.turn + common.offsets(k, x.column, x.column_modes)).to(gl.int64)
+    start = (
+        first + corner + _turned(turn, counts) * trail.turn + common.offsets(k, x.column, x.column_modes)
+    ).to(gl.int64)
     shift = start.to(gl.int32) & 15
     if box < boxes:
         for piece in gl.static_range(len(copies)):
@@ -104,9 +112,33 @@ def _repeating(columns: tensor, count: tensor, how: Streaming) -> tensor:
 
 
 @gluon.jit
-def _columns_anew(box: tensor, LAYOUT: constexpr, w: Matrices, how: Streaming, BLOCK_N: constexpr) -> tensor:
-    columns = gl.arange(0, BLOCK_N, gl.SliceLayout(0, LAYOUT))[None, :]
-    return _repeating(columns + own_memory.opaque(box * 0), w.columns, how)
+def _indices(
+    x: Matrices, w: Matrices, FIRST: constexpr, WIDTH: constexpr, how: Streaming
+) -> "tuple[tensor, ...]":
+    """The rows, and some columns, of a tile. Worked out anew at each use, they take no registers in between."""
+    layout: constexpr = rings.sums_layout(WIDTH, gl.num_warps())
+    rows = gl.minimum(gl.arange(0, 16 * gl.num_warps(), gl.SliceLayout(1, layout)), x.rows - 1)[:, None]
+    columns = gl.arange(FIRST, FIRST + WIDTH, gl.SliceLayout(0, layout))[None, :]
+    return rows, _repeating(columns + own_memory.opaque(x.rows * 0), w.columns, how)
+
+
+@gluon.jit
+def _mended(
+    sums: tensor, x: Matrices, w: Matrices, corners: "tuple[tensor, ...]", FIRST: constexpr, how: Streaming
+) -> tensor:
+    """A few columns at a time, or this rare path would take the registers of the usual one."""
+    width: constexpr = sums.shape[1]
+    if width > 16:
+        low, high = halves(sums)
+        both = gl.join(
+            _mended(low, x, w, corners, FIRST, how), _mended(high, x, w, corners, FIRST + width // 2, how)
+        )
+        return gl.convert_layout(
+            both.permute(0, 2, 1).reshape(sums.shape), rings.sums_layout(width, gl.num_warps()), True
+        )
+    else:
+        sums = gl.convert_layout(sums, rings.sums_layout(width, gl.num_warps()), True)
+        return pieces.mended(sums, x, w, corners + _indices(x, w, FIRST, width, how), 0, x.columns)
 
 
 @gluon.jit
@@ -152,7 +184,7 @@ def _multiply(
         if chunk >= how.full_chunks:
             x = gl.where(_valid(ks[chunk][0], step, whole, depth, how), x, 0.0)
         ys = [rings.as_matrix(ring.index(step * how.chunks + chunk), False) for ring in panel]
-        if DTYPE == gl.float32:
+        if gl.float32 == DTYPE:
             xs = pieces.thirds(x * pieces.LIFT, True)
             if chunk > 0 and chunk % 2 == 0:
                 high, low = hopper.warpgroup_mma_wait(0, deps=[high, low])
@@ -160,7 +192,7 @@ def _multiply(
             high = hopper.warpgroup_mma(xs[0], ys[0], high, use_acc=chunk > 0, is_async=True)
         else:
             high = hopper.warpgroup_mma(x, ys[0], high, use_acc=how.steps > 1 or chunk > 0, is_async=True)
-    if DTYPE == gl.float32:
+    if gl.float32 == DTYPE:
         return hopper.warpgroup_mma_wait(0, deps=[high, low])  # type: ignore[no-any-return]
     else:
         return hopper.warpgroup_mma_wait(0, deps=[high]), low
@@ -174,29 +206,33 @@ def _list_runs(out: Held, table: tensor) -> None:
 
 
 @gluon.jit
-def _drain(out: Held, table: tensor, shared: tensor, start: tensor, SIZE: constexpr, how: Streaming) -> None:
-    """Stores the box of results: the whole pieces of each run, and then what is left at its two ends."""
-    total = out.runs * out.run_pieces
+def _drain(out: Held, table: tensor, shared: tensor, start: tensor, how: Streaming) -> None:
+    """Stores the box of results: the whole sectors of each run, and then what is left at its two ends.
+
+    A sector that one instruction does not fill is first read from memory, so none is shared between two.
+    """
+    total, low_bits = out.runs * out.run_pieces, start.to(gl.int32)
     for first in range(0, total, how.drains * 32 * gl.num_warps()):
-        piece = first + _flat(how.drains)
+        piece = gl.minimum(first + _flat(how.drains), total)
         run = common.quotient(gl.minimum(piece, total - 1), out.by_run_pieces)
         far, near = bytes_moving.read(table + 8 * run, 8)
-        within = (gl.minimum(piece, total - 1) - run * out.run_pieces) * how.piece_bytes
-        wanted = piece < total
-        if how.ragged:
-            within += -(shared + near) & 15
-            wanted &= within + 16 <= out.run_bytes
-        words = bytes_moving.read(shared + near + within, how.piece_bytes)
-        bytes_moving.write_global(start + (far + within), words, wanted, how.piece_bytes)
-    if how.ragged:
-        for first in range(0, out.runs * (32 // SIZE), 32 * gl.num_warps()):
-            run, byte = (first + _flat(1)) // (32 // SIZE), _flat(1) % (32 // SIZE) * SIZE
-            far, near = bytes_moving.read(table + 8 * gl.minimum(run, out.runs - 1), 8)
-            head = -(shared + near) & 15
-            within = gl.where(byte < 16, byte, head + (out.run_bytes - head & -16) + byte - 16)
-            wanted = (run < out.runs) & (within < gl.where(byte < 16, head, out.run_bytes))
-            words = bytes_moving.read(shared + near + within, SIZE)
-            bytes_moving.write_global(start + (far + within), words, wanted, SIZE)
+        within = (piece - run * out.run_pieces) * 16
+        head = -(low_bits + far) & 31
+        words = bytes_moving.read(shared + near + head + within, 16)
+        bytes_moving.write_global(
+            start + (far + head + within), words, head + (within | 16) + 16 <= out.run_bytes, 16
+        )
+    lanes: constexpr = 64 // how.end_bytes
+    for first in range(
+        0, gl.where((low_bits | out.grain) & 31 == 0, 0, out.runs * lanes), 64 * gl.num_warps()
+    ):
+        run, byte = (first + _flat(2)) // lanes, _flat(2) % lanes * how.end_bytes
+        far, near = bytes_moving.read(table + 8 * gl.minimum(run, out.runs - 1), 8)
+        head = -(low_bits + far) & 31
+        within = gl.where(byte < 32, byte, head + gl.maximum(out.run_bytes - head & -32, 0) + byte - 32)
+        wanted = (run < out.runs) & (within < out.run_bytes) & ((byte >= 32) | (byte < head))
+        words = bytes_moving.read(shared + near + within, how.end_bytes)
+        bytes_moving.write_global(start + (far + within), words, wanted, how.end_bytes)
 
 
 @gluon.jit
@@ -218,7 +254,7 @@ def kernel(
     out_dtype: constexpr = ending.outs[0].pointer.dtype.element_ty
     layout: constexpr = rings.sums_layout(BLOCK_N, gl.num_warps())
     left_layout: constexpr = gl.DotOperandLayout(0, layout, 2)
-    boxes, parts, turns, depth = counts
+    boxes, parts, turns, depth = counts[:4]
     panel_index, part = gl.program_id(0) // parts, gl.program_id(0) % parts
     stages = own_memory.address(0) - how.stages * x_box.nbytes
     results = stages - out_box.nbytes
@@ -240,8 +276,7 @@ def kernel(
     for chunk in gl.static_range(how.chunks):
         k = chunk * _CHUNK + gl.arange(0, _CHUNK, gl.SliceLayout(0, left_layout))[None, :]
         ks += ((k, _places(gl.minimum(k, depth - 1), x_box.columns)),)  # type: ignore[assignment]
-    rows = gl.minimum(gl.arange(0, height, gl.SliceLayout(1, layout)), x.rows - 1)[:, None]
-    columns = _columns_anew(part, layout, w, how, BLOCK_N)
+    rows, columns = _indices(x, w, 0, BLOCK_N, how)
     out_rows, out_columns = _places(rows, out_box.rows), _places(columns, out_box.columns)
     out_trail = trails[len(trails) - 1]
     out = ending.outs[0].pointer + _corner(panel_index, walks[0], out_trail.panels)
@@ -249,7 +284,7 @@ def kernel(
     stage = part * 0
     for box in range(part, boxes, parts):
         start = (out + _corner(box, walks[1], out_trail.boxes)).to(gl.int64)
-        shared = results + (start.to(gl.int32) & how.piece_bytes - 1)
+        shared = results + (start.to(gl.int32) & 15)
         for turn in range(turns):
             sums = gl.zeros((height, BLOCK_N), gl.float32, layout)
             low = sums
@@ -264,25 +299,19 @@ def kernel(
                 high, low = _multiply(sums, low, held, ks, panel, (step, x.columns, depth), dtype, how)
                 sums = sums + high if dtype == gl.float32 and how.steps > 1 else high
                 stage = gl.where(stage == how.stages - 1, 0, stage + 1)
-            at = (panel_index, box, turn)
+            at = (panel_index, box, _turned(turn, counts))
             if dtype == gl.float32:
                 sums = (sums + low) * pieces.DROP
                 if own_memory.any_in_warp(pieces.are_lost(gl.sum(sums, 1))):
-                    where = (
-                        _start(at, walks, trails[0]),
-                        w_corner,
-                        rows,
-                        _columns_anew(box, layout, w, how, BLOCK_N),
-                    )
-                    sums = pieces.mended(sums, x, w, where, 0, x.columns)
+                    sums = _mended(sums, x, w, (_start(at, walks, trails[0]), w_corner), 0, how)
             inputs = ()
             for index in gl.static_range(len(ending.inputs)):
                 corner = _start(at, walks, trails[2 + index])
-                where = (corner, corner, 0, 0, rows, _columns_anew(box, layout, w, how, BLOCK_N))
+                where = (corner, corner, 0, 0) + _indices(x, w, 0, BLOCK_N, how)  # noqa: RUF005
                 inputs += (load_inputs((ending.inputs[index],), where)[0],)  # type: ignore[assignment]
             values = EPILOGUE((sums,), ending.scalars, inputs)[0].to(out_dtype)
-            places = own_memory.opaque(shared + turn * out_box.turn + out_rows) + out_columns
+            places = own_memory.opaque(shared + at[2] * out_box.turn + out_rows) + out_columns
             bytes_moving.scatter(places, values, how.paired)
         barrier()
-        _drain(out_box, table, shared, start, out_dtype.primitive_bitwidth // 8, how)
+        _drain(out_box, table, shared, start, how)
     bytes_moving.await_copies(0)
