@@ -1,5 +1,7 @@
 """What tests of streams and captured graphs share."""
 
+import contextlib
+
 from support.cases import Call, Case, K, M, N
 from support.layouts import Layout
 
@@ -12,18 +14,26 @@ SCRATCH_CASES = {
 }
 
 
+@contextlib.contextmanager
+def bystanders(arrays):
+    """Takes the memory that the allocator holds to be free, which nothing may then write."""
+    taken = [arrays.empty((1 << bits,), "uint8") for bits in range(9, 23) for _ in range(2)]
+    for array in taken:
+        array[...] = 7
+    arrays.synchronize()
+    yield
+    assert int(sum((array != 7).sum() for array in taken)) == 0
+
+
 def check_replay(call, result, replay):
     """The graph computes from its inputs as they are now, and touches no memory that it does not own."""
     arrays, later = call.arrays, Call(call.target, call.case, seed=7, whole=True)
     for name, array in call.inputs.items():
         array[...] = later.inputs[name]
-    bystanders = [arrays.empty((1 << bits,), "uint8") for bits in range(9, 23) for _ in range(2)]
-    for bystander in bystanders:
-        bystander[...] = 7
-    for _ in range(2):
-        result[...] = later.out.array
-        arrays.synchronize()
-        replay()
-        arrays.synchronize()
-        later.verify(result)
-    assert int(sum((bystander != 7).sum() for bystander in bystanders)) == 0
+    with bystanders(arrays):
+        for _ in range(2):
+            result[...] = later.out.array
+            arrays.synchronize()
+            replay()
+            arrays.synchronize()
+            later.verify(result)
