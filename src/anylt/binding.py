@@ -217,7 +217,7 @@ def _dtypes(
         raise Unsupported(
             "both operands are bool; convert one of them to an integer or a floating-point dtype"
         )
-    eight_bit = dtypes.ITEMSIZE[a] == dtypes.ITEMSIZE[b] == 1
+    eight_bit = dtypes.ITEMSIZE[a] == dtypes.ITEMSIZE[b] == 1 and (a != b or dtypes.ITEMSIZE[dtype] == 1)
     widened = eight_bit and (bool(terms) or not only_selects)
     natural = reduce(promote, (specs[name].dtype for name in terms), "int32" if widened else dtype)
     if label == CUSTOM and not dtypes.rank(natural):

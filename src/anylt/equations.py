@@ -12,6 +12,8 @@ from anylt.errors import InvalidInput
 from anylt.spec import MAX_RANK
 
 MAX_OPERANDS, MAX_EQUATION_LENGTH = 20_000, 1_000_000
+#: The bytes of an array of more might not fit a 64-bit integer.
+MAX_ELEMENTS = 2**59
 #: Stands for every axis of length 1 that the result has no use for.
 UNIT = -1
 
@@ -180,6 +182,8 @@ def resolve(equation: Equation, shapes: Sequence[tuple[int, ...]]) -> Network:
     output, extents = _output(equation, most), _extents(terms, shapes)
     if len(output) > MAX_RANK:
         raise InvalidInput(f"the output has {len(output)} axes; the limit is {MAX_RANK}")
+    if (size := math.prod(map(extents.__getitem__, output))) >= MAX_ELEMENTS:
+        raise InvalidInput(f"the result would have about 2^{math.log2(size):.0f} elements, which no memory holds")
     place = {label: index for index, label in enumerate(extents)}
     kept_units = {label for label in output if extents[label] == 1}
     inputs = tuple(

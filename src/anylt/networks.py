@@ -88,7 +88,12 @@ def _tree(network: Network, path: Path) -> list[Node]:
     uses = Counter(itertools.chain(network.output, *labels))
     waiting, nodes = list(range(len(labels))), []
 
-    def join(left: int, right: int) -> int:
+    # The first operand's rows stay rows in every step, as `batch_invariant` needs.
+    first_operand = [*waiting]
+
+    def join(*pair: int) -> int:
+        left, right = sorted(pair, key=first_operand.__getitem__)
+        first_operand.append(first_operand[left])
         both = labels[left] + labels[right]
         uses.subtract(both)
         labels.append(tuple(label for label in dict.fromkeys(both) if uses[label]))

@@ -201,7 +201,7 @@ def test_a_function_with_inputs_and_reductions(target, case):
 
 
 @pytest.mark.on(backend=("triton", "native", None))
-@pytest.mark.parametrize("equation", ["iab,bac->ci", "iab,bd,dac->ic"])
+@pytest.mark.parametrize("equation", ["icd,bdac->bia", "iab,bd,dac->ic"])
 def test_a_rows_bits_do_not_depend_on_the_other_rows(target, equation):
     call = Contraction(target, Einsum(equation, {"i": 37}, options={"batch_invariant": True}), whole=False)
     whole, axis = call.run(), call.case.output.index("i")

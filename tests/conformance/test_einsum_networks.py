@@ -63,7 +63,7 @@ def _equations(plan):
 _THIN_ENDS = {"a": 2, "b": 100, "c": 100, "d": 50}
 
 
-@pytest.mark.parametrize("optimize", [None, True, False, "greedy", "optimal", "dp", ("optimal", 10**9)], ids=str)
+@pytest.mark.parametrize("optimize", [None, True, False, "auto-hq", "optimal", "dp", ("optimal", 10**9)], ids=str)
 def test_the_order_is_the_cheapest(optimize):
     assert _equations(_spec_plan("cd,bc,ab->ad", _THIN_ENDS, optimize=optimize))[0].startswith("bc,ab->")
 

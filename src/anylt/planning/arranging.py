@@ -99,7 +99,8 @@ class _Ways:
             name: bytes_in(modes, request.specs, at) for name, at in zip(_ARRAYS, (0, 1, -1), strict=True)
         }
         is_invariant, roles = request.constraints.batch_invariant, {mode.role for mode in modes}
-        for copied in _COPIED:
+        # An array library's bits follow the layout, which must then not follow the number of rows.
+        for copied in _COPIED[-1:] if is_invariant and self.name == "native" else _COPIED:
             least = cost.copy_seconds(
                 sum(sizes.values()) // 2 + sum(map(sizes.__getitem__, copied)), 1 + len(copied), self.device
             )

@@ -10,7 +10,7 @@ from anylt.arrays.base import Library
 from anylt.binding import Binding
 from anylt.composing import activation_function, input_name
 from anylt.device import HOST
-from anylt.equations import UNIT, Network, label_name, operand_name, resolve
+from anylt.equations import MAX_ELEMENTS, UNIT, Network, label_name, operand_name, resolve
 from anylt.errors import InvalidInput, Unsupported
 from anylt.networks import Node, labels_in
 from anylt.planning.arguments import Arguments, Described, describe
@@ -103,6 +103,9 @@ class _Builder:
             )
             self.options = self.options._replace(out_dtype="float32")
 
+    def _common_dtype(self) -> str:
+        return reduce(self.promote, dict.fromkeys(spec.dtype for spec in self.operands.values()))
+
     def _is_bare(self, given: Arguments) -> bool:
         return given.function == _IDENTITY and self.terms.keys() <= {"out"}
 
@@ -179,7 +182,7 @@ class _Builder:
         self, sources: tuple[int, ...], output: tuple[int, ...], out_dtype: str, dtype: str | None = None
     ) -> int:
         size = self.network.size_of(output)
-        if len(output) > MAX_RANK or size >= 2**60:
+        if len(output) > MAX_RANK or size >= MAX_ELEMENTS:
             raise Unsupported(
                 f"the best order that was found has an intermediate of {len(output)} axes and about "
                 f"2^{math.log2(size or 1):.0f} elements, which no memory holds; give another as optimize="
@@ -209,9 +212,11 @@ class _Builder:
         sources, operands = tuple(range(self.count)), self.arrays[: self.count]
         kind = combination.reduction if combination else "sum"
         _check_reducible(network, kind)
+        # Otherwise the first operand would have more say than the others.
+        common = self._common_dtype() if self.count > 1 else None
 
         def bind(given: Arguments, terms: Mapping[str, Spec], out_dtype: str | None) -> Binding:
-            return self._bind(operands, network.output, given, terms, out_dtype, None, kind or "sum")
+            return self._bind(operands, network.output, given, terms, out_dtype, common, kind or "sum")
 
         if not (combination and kind) and not network.dropped:
             self._add(sources, network.output, bind(arguments, self.terms, self.options.out_dtype), arguments)
@@ -240,14 +245,13 @@ class _Builder:
     # Products
 
     def _multiply(self) -> None:
-        given = [spec.dtype for spec in self.operands.values()]
-        common = reduce(self.promote, dict.fromkeys(given))
+        common = self._common_dtype()
         if self.count == 2 and common != "bool" and not any(self._lone_labels(self._tree(1)[0], common)):
             self._add_last((0, 1), self.arguments, self.options.out_dtype)
             return
         if common == "bool":
             common = "float32" if self.is_logical else "uint8"
-        is_eight_bit = all(dtypes.ITEMSIZE[dtype] == 1 for dtype in given)
+        is_eight_bit = all(dtypes.ITEMSIZE[spec.dtype] == 1 for spec in self.operands.values())
         nominal = "int8" if is_eight_bit and common == "int16" else common
         result = self._result_dtype(self.arguments, nominal, False)
         held = _held_dtype(common, result)

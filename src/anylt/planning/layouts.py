@@ -52,6 +52,7 @@ def layouts_of(request: Request, copied: frozenset[str], out_dtype: str) -> dict
     if request.constraints.batch_invariant:
         # The order of a sum must not depend on which operand is larger.
         axes["k"].sort(reverse=True)
+        axes["n"].sort(reverse=True)
     fastest_of_out = next((mode.role for mode in in_order_of(request.modes, -1)), "n")
     found = {}
     for name in copied:
