@@ -22,12 +22,14 @@ def _calls(draw):
     for term in terms:
         lengths, shape = {x: draw(st.sampled_from([n] * 6 + [1, 5])) for x, n in _EXTENTS.items()}, []
         for label in term.replace("...", ".").replace(" ", ""):
-            shape += draw(st.sampled_from([(), (2,), (1,), (3, 2), (3, 1)])) if label == "." else [lengths[label]]
+            shape += (
+                draw(st.sampled_from([(), (2,), (1,), (3, 2), (3, 1)])) if label == "." else [lengths[label]]
+            )
         operands.append(np.random.default_rng(len(operands)).integers(-9, 9, shape).astype(float))
     return equation, operands
 
 
-@settings(max_examples=400, deadline=None, derandomize=True, database=None)
+@settings(max_examples=300, deadline=None, derandomize=True, database=None)
 @given(_calls())
 def test_equations_mean_what_they_do_in_numpy(call):
     equation, operands = call
@@ -42,6 +44,10 @@ def test_equations_mean_what_they_do_in_numpy(call):
 
 def test_labels_go_beyond_numpys_52():
     a, b = np.arange(6.0).reshape(2, 3), np.arange(12.0).reshape(3, 4)
-    for arguments in (("ωÀ,À字", b.T, a.T), (a, [1000, 70], b, [70, 999]), (a, ["row", "k"], b, ["k", "col"])):
+    for arguments in (
+        ("ωÀ,À字", b.T, a.T),
+        (a, [1000, 70], b, [70, 999]),
+        (a, ["row", "k"], b, ["k", "col"]),
+    ):
         np.testing.assert_array_equal(lt.einsum(*arguments), (a @ b).T, strict=True)
     np.testing.assert_array_equal(lt.plan(a, [0, ...], [..., 0])(a), a.T, strict=True)

@@ -183,7 +183,9 @@ def resolve(equation: Equation, shapes: Sequence[tuple[int, ...]]) -> Network:
     if len(output) > MAX_RANK:
         raise InvalidInput(f"the output has {len(output)} axes; the limit is {MAX_RANK}")
     if (size := math.prod(map(extents.__getitem__, output))) >= MAX_ELEMENTS:
-        raise InvalidInput(f"the result would have about 2^{math.log2(size):.0f} elements, which no memory holds")
+        raise InvalidInput(
+            f"the result would have about 2^{math.log2(size):.0f} elements, which no memory holds"
+        )
     place = {label: index for index, label in enumerate(extents)}
     kept_units = {label for label in output if extents[label] == 1}
     inputs = tuple(

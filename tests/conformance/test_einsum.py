@@ -61,14 +61,22 @@ def test_dtypes(target, case):
 
 
 @pytest.mark.on(backend=("native", None))
-@cases({f"{x}-{dtype}": Einsum(x, dtype=dtype) for x in ("ij->ji", "ij->j") for dtype in _DTYPES + _INTEGERS[::3]})
+@cases(
+    {
+        f"{x}-{dtype}": Einsum(x, dtype=dtype)
+        for x in ("ij->ji", "ij->j")
+        for dtype in _DTYPES + _INTEGERS[::3]
+    }
+)
 def test_dtypes_of_one_operand(target, case):
     check(target, case)
 
 
 @cases(
     {
-        "permuted": Einsum(TANGLED, layouts={0: Layout(order=(2, 0, 3, 1)), "out": Layout(order=(3, 1, 0, 2))}),
+        "permuted": Einsum(
+            TANGLED, layouts={0: Layout(order=(2, 0, 3, 1)), "out": Layout(order=(3, 1, 0, 2))}
+        ),
         "stepped": Einsum(TANGLED, layouts={1: Layout(step=3, offset=1, gaps=True), "out": Layout(step=2)}),
         "zero": Einsum(TANGLED, layouts={0: Layout(repeated=(0, 1)), 1: Layout(repeated=(1,))}),
         "negative": Einsum(TANGLED, layouts={0: Layout(reversed=(1, 2)), "out": Layout(reversed=(0, 3))}),
@@ -93,7 +101,9 @@ def test_a_field_of_packed_records(target, equation):
 
 def _random_large(seed):
     rng, labels = random.Random(seed), iter("abcdefghij")
-    batch, m, n, k = ([next(labels) for _ in range(rng.randint(*counts))] for counts in ((0, 1), (1, 3), (1, 2), (1, 2)))
+    batch, m, n, k = (
+        [next(labels) for _ in range(rng.randint(*counts))] for counts in ((0, 1), (1, 3), (1, 2), (1, 2))
+    )
     extents = {x: rng.choice((3, 5, 7)) for x in batch}
     for group, size in zip((m, n, k), rng.sample((700, 200, 40), 3), strict=True):
         extents |= {x: round(size ** (1 / len(group)) * rng.uniform(0.7, 1.4)) | 1 for x in group}
@@ -195,7 +205,9 @@ def test_a_function_with_inputs_and_reductions(target, case):
 
     with call.unless_refused():
         for shift in (1, 7):
-            results = call.run(epilogue=function, inputs={"scale": target.arrays.upload(scale), "shift": shift})
+            results = call.run(
+                epilogue=function, inputs={"scale": target.arrays.upload(scale), "shift": shift}
+            )
             for result, expected in zip(results, (x * scale + shift, x.sum(0), x.max()), strict=True):
                 call.verify(result, expected)
 
@@ -258,7 +270,9 @@ def test_a_plan_checks_its_operands(target):
         plan(a)
 
 
-@pytest.mark.parametrize("axes", [0, 1, np.int64(1), (1, 0), ([0, -1], [2, 0]), np.array([[0], [2]])], ids=str)
+@pytest.mark.parametrize(
+    "axes", [0, 1, np.int64(1), (1, 0), ([0, -1], [2, 0]), np.array([[0], [2]])], ids=str
+)
 def test_tensordot(target, axes):
     call = Contraction(target, Einsum("aii,ija->j"))
     call.verify(lt.tensordot(*call.operands, axes, **call.options), np.tensordot(*call.values, axes))
@@ -281,7 +295,9 @@ def test_numbers_are_operands(target):
         result = target.arrays.download(lt.einsum("ij,->ji", call.operands[0], number, **call.options))
         np.testing.assert_array_equal(result, call.expected.values * number)
         weak = np.result_type(call.values[0], np.asarray(number).item())
-        assert result.dtype == (np.einsum("ij,", call.values[0], number).dtype if target.library == "numpy" else weak)
+        assert result.dtype == (
+            np.einsum("ij,", call.values[0], number).dtype if target.library == "numpy" else weak
+        )
 
 
 @pytest.mark.on(backend=("native", None))

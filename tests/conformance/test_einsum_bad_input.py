@@ -12,13 +12,21 @@ pytestmark = pytest.mark.on(backend=("native", None))
 
 #: Each takes arrays of shapes (2, 3) and (3, 4), and a (2, 4) array as `out`.
 REFUSED = {
-    "label 'j' has extent 3 in operand 0 and 4 in operand 1": lambda a, b, **o: lt.einsum("ij,kj->ik", a, b, **o),
-    "label 1 has extent 3 in operand 0 and 4 in operand 1": lambda a, b, **o: lt.einsum(a, [0, 1], b, [2, 1], **o),
-    "label 'k' has extent 4 in operand 1 and 2 in operand 2": lambda a, b, **o: lt.einsum("ij,jk,kl", a, b, a, **o),
-    r"axis -1 of '\.\.\.' has extent 3 in operand 0 and 4": lambda a, b, **o: lt.einsum("...,...", a, b, **o),
+    "label 'j' has extent 3 in operand 0 and 4 in operand 1": lambda a, b, **o: lt.einsum(
+        "ij,kj->ik", a, b, **o
+    ),
+    "label 1 has extent 3 in operand 0 and 4 in operand 1": lambda a, b, **o: lt.einsum(
+        a, [0, 1], b, [2, 1], **o
+    ),
+    "label 'k' has extent 4 in operand 1 and 2 in operand 2": lambda a, b, **o: lt.einsum(
+        "ij,jk,kl", a, b, a, **o
+    ),
+    r"axis -2 of '\.\.\.' has extent 2 in operand 0 and 3": lambda a, b, **o: lt.einsum("...,...", a, b, **o),
     "label 'j' has extents 3 and 4 in operand 1": lambda a, b, **o: lt.einsum("ij,jj->i", a, b, **o),
     "label 'i' has extents 1 and 3 in operand 0": lambda a, b, **o: lt.einsum("ii->i", a[:1], **o),
-    r"operand 1 has shape \(3, 4\), which does not fit its labels 'j'": lambda a, b, **o: lt.einsum("ij,j", a, b, **o),
+    r"operand 1 has shape \(3, 4\), which does not fit its labels 'j'": lambda a, b, **o: lt.einsum(
+        "ij,j", a, b, **o
+    ),
     "labels for 2 operand.*the call has 1": lambda a, b, **o: lt.einsum("ij,jk", a, **o),
     "operand 1 has the label '2'": lambda a, b, **o: lt.einsum("ij,j2", a, b, **o),
     "operand 1 has the label '-'": lambda a, b, **o: lt.einsum("ij,jk-ik", a, b, **o),

@@ -63,7 +63,9 @@ def _equations(plan):
 _THIN_ENDS = {"a": 2, "b": 100, "c": 100, "d": 50}
 
 
-@pytest.mark.parametrize("optimize", [None, True, False, "auto-hq", "optimal", "dp", ("optimal", 10**9)], ids=str)
+@pytest.mark.parametrize(
+    "optimize", [None, True, False, "auto-hq", "optimal", "dp", ("optimal", 10**9)], ids=str
+)
 def test_the_order_is_the_cheapest(optimize):
     assert _equations(_spec_plan("cd,bc,ab->ad", _THIN_ENDS, optimize=optimize))[0].startswith("bc,ab->")
 
@@ -134,8 +136,11 @@ def test_thousands_of_operands(target):
     start = time.process_time()
     result = lt.einsum(*(x for i in range(count) for x in (uploaded[i], [i, i + 1])), backend=target.backend)
     assert target.on_gpu or time.process_time() - start < 10
-    np.testing.assert_allclose(target.arrays.download(result), np.linalg.multi_dot(
-        [np.linalg.multi_dot(part) for part in np.split(matrices, 50)]), 1e-9)
+    np.testing.assert_allclose(
+        target.arrays.download(result),
+        np.linalg.multi_dot([np.linalg.multi_dot(part) for part in np.split(matrices, 50)]),
+        1e-9,
+    )
 
 
 @pytest.mark.size(Size.MEDIUM)
@@ -163,7 +168,9 @@ def test_anylt_is_a_backend_of_opt_einsum(target, equation):
 
 
 @pytest.mark.gpu
-@cases({"chain": Einsum(CHAIN), "tangled": Einsum("aebf,dfce->cbda"), "sum": Einsum("abc->ca", dtype="bfloat16")})
+@cases(
+    {"chain": Einsum(CHAIN), "tangled": Einsum("aebf,dfce->cbda"), "sum": Einsum("abc->ca", dtype="bfloat16")}
+)
 def test_a_captured_graph_owns_its_intermediates(target, case):
     if (target.library, target.backend) == ("cupy", "native"):
         pytest.skip("CuPy refuses its own matmul while a stream is being captured")

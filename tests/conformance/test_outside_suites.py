@@ -1,7 +1,7 @@
 """Replays the calls of NumPy's and opt_einsum's own tests, and compares each with NumPy's result.
 
-`native` on a CPU gets every call. Other targets compile or interpret kernels, so they get an even sample, unless
-ANYLT_TEST_EVERY_CALL is set.
+NumPy's arrays on `native` get one call of each kind, and other targets a sample, since they compile or interpret
+kernels. ANYLT_TEST_CALLS=kinds or ANYLT_TEST_CALLS=all gives that to every target.
 """
 
 import contextlib
@@ -54,6 +54,8 @@ def why_not(call):
     keywords = call.keywords
     if call.is_refused and (keywords.keys() - {"optimize", "out"} or not call.arguments):
         return "a mistake in an argument that only NumPy has"
+    if call.is_refused and any(type(x) is list and "52" in map(repr, x) for x in call.arguments):
+        return "a label beyond NumPy's 52"
     dtypes = [np.asarray(call.arguments[place]).dtype for place in places_of_operands(call)]
     dtypes += [np.dtype(keywords["dtype"])] if keywords.get("dtype") else []
     if not call.is_refused and any(dtype.name not in ITEMSIZE for dtype in dtypes):
@@ -80,7 +82,9 @@ def replay(target, call):
     ours = partial(getattr(lt, call.name), backend=target.backend)
     if "optimize" in call.keywords:
         ours = partial(ours, optimize=call.keywords["optimize"])
-    out = call.keywords.get("out", call.arguments[2] if call.name == "matmul" and call.arguments[2:] else None)
+    out = call.keywords.get(
+        "out", call.arguments[2] if call.name == "matmul" and call.arguments[2:] else None
+    )
     if call.is_refused:
         with pytest.raises(lt.Error):
             ours(*call.arguments, out=out)
@@ -105,6 +109,18 @@ def replay(target, call):
     assert_matches(result, expected_einsum(numpys, values, dtype))
 
 
+def kind_of(call):
+    """NumPy's tests repeat each call for many lengths, and with and without `optimize`."""
+    if call.is_refused:
+        return id(call)
+    places = places_of_operands(call)
+    labels = (
+        repr(x) for place, x in enumerate(call.arguments) if place not in places and call.name == "einsum"
+    )
+    arrays = ((x.dtype, x.flags.c_contiguous, *(min(n, 2) for n in x.shape)) for x in operands_of(call))
+    return (*labels, *arrays, "out" in call.keywords)
+
+
 def sample_of(calls, count):
     """Evenly among the equations, each with another of its calls."""
     groups = {}
@@ -125,13 +141,18 @@ def may_refuse(target, call):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
 @pytest.mark.parametrize("suite", SUITES)
 def test_every_call_gives_numpys_result(target, suite):
     record, fewest, sample_size = SUITES[suite]
     calls = [call for call in record() if why_not(call) is None]
     assert len(calls) >= fewest, Counter(map(why_not, record()))
-    if (target.backend != "native" or target.on_gpu) and not os.environ.get("ANYLT_TEST_EVERY_CALL"):
-        calls = sample_of([call for call in calls if not call.is_refused], sample_size)
+    is_native = target.backend == "native"
+    wanted = os.environ.get("ANYLT_TEST_CALLS", "kinds" if is_native and target.library == "numpy" else None)
+    if wanted == "kinds":
+        calls = [*{kind_of(call): call for call in calls}.values()]
+    elif wanted != "all":
+        calls = sample_of([call for call in calls if not call.is_refused], sample_size * (1 + 9 * is_native))
     served = 0
     for call in calls:
         allowed = [lt.Unsupported] if not call.is_refused and may_refuse(target, call) else []

@@ -5,7 +5,6 @@ import random
 from functools import partial
 
 import numpy as np
-import pytest
 
 import anylt as lt
 from support.cases import random_values
@@ -16,7 +15,10 @@ _SHAPE, _DEPTH = (19, 24), 4
 #: Multiples of 1/16 below this are exact in float32, and so is every operation on them that stays below it.
 _EXACT_BELOW = 2.0**19
 _OPERATIONS = [
-    *(lambda ops, x, y, z, op=op: op(x, y) for op in (operator.add, operator.sub, operator.add, operator.sub)),
+    *(
+        lambda ops, x, y, z, op=op: op(x, y)
+        for op in (operator.add, operator.sub, operator.add, operator.sub)
+    ),
     *(lambda ops, x, y, z, op=op: getattr(ops, op)(x) for op in ("relu", "abs", "floor", "ceil", "round")),
     *(lambda ops, x, y, z, op=op: getattr(ops, op)(x, y) for op in ("maximum", "minimum")),
     lambda ops, x, y, z: -x,
@@ -59,7 +61,10 @@ def check(target, seed):
     a, b, *_ = (x.astype(float) for x in host.values())
     inputs = {name: host[name].astype(float) for name in ("tile", "row", "column")}
     expected = expression(seed, NUMPY_OPS, a @ b / 4, **inputs)
-    options = {"epilogue": partial(expression, seed, lt.ops), "inputs": {name: arrays[name] for name in inputs}}
+    options = {
+        "epilogue": partial(expression, seed, lt.ops),
+        "inputs": {name: arrays[name] for name in inputs},
+    }
     results = target.matmul(arrays["a"], arrays["b"], alpha=0.25, **options)
     for result, wanted in zip(results, expected, strict=True):
         assert abs(wanted).max() < _EXACT_BELOW

@@ -91,7 +91,9 @@ def test_scaling_follows_the_function_and_the_reduction(target):
         assert_exact(target, lt.reduce("ik,jk->ij", *arrays, c=c_array, beta=3, **options), expected + 3 * c)
 
 
-@pytest.mark.parametrize("extents", [(5, 37, 11), pytest.param((67, 131, 45), marks=pytest.mark.size(Size.MEDIUM))])
+@pytest.mark.parametrize(
+    "extents", [(5, 37, 11), pytest.param((67, 131, 45), marks=pytest.mark.size(Size.MEDIUM))]
+)
 def test_three_orders_are_combined(target, extents):
     i, j, k = extents
     (a, b, c, d), arrays = operands(target, (i, j, k), (k, i, j), (j, k, i), (j,), dtype="float16")

@@ -21,7 +21,9 @@ _TINY_MULTIPLICATIONS = 1 << 21
 
 
 def widened(values):
-    return values.astype({"c": np.complex128, "i": np.int64, "u": np.int64, "b": np.int64}.get(values.dtype.kind, float))
+    return values.astype(
+        {"c": np.complex128, "i": np.int64, "u": np.int64, "b": np.int64}.get(values.dtype.kind, float)
+    )
 
 
 @np.errstate(all="ignore")
@@ -112,7 +114,9 @@ class Contraction:
         dtypes, count = case.operand_dtypes, len(case.terms)
         layouts = [case.layouts.get(index, DENSE) for index in range(count)]
         self.values = [
-            layout.representable(random_values(rng, case.shape_of(at), dtypes[at], whole=whole, full_range=True))
+            layout.representable(
+                random_values(rng, case.shape_of(at), dtypes[at], whole=whole, full_range=True)
+            )
             for at, layout in enumerate(layouts)
         ]
         self.placed = [Placed(self.arrays, *pair) for pair in zip(self.values, layouts, strict=True)]

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+_MODULES = {"einsum": "test_einsum", "matmul": "test_multiarray"}
+
 
 class Recorded(NamedTuple):
     #: "einsum" or "matmul".
@@ -68,11 +70,13 @@ def _run_tests(owner, swapped):
 
 @cache
 def numpy_calls(name):
-    module = importlib.import_module(f"numpy._core.tests.test_{'einsum' if name == 'einsum' else 'multiarray'}")
     calls, original = {}, getattr(np, name)
     record = _recording(calls, original)
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        # NumPy's tests have marks that ours do not declare.
+        patch.setattr(pytest.mark, "_config", None)
+        module = importlib.import_module(f"numpy._core.tests.{_MODULES[name]}")
         patch.setattr(np, name, record)
         if name == "einsum":
             owners = [module.TestEinsum(), module.TestEinsumPath(), module]
@@ -86,13 +90,14 @@ def numpy_calls(name):
 
 @cache
 def opt_einsum_calls():
-    from opt_einsum.testing import build_views, rand_equation
+    from opt_einsum.testing import build_shapes, rand_equation
     from opt_einsum.tests import test_blas, test_contract, test_input
 
     equations = [*test_contract.tests, *(f"{','.join(x)}->{out}" for (x, out, _), _ in test_blas.blas_tests)]
-    equations += [run.keywords["string"] for run in _runs(test_input.test_compare)]
-    problems = [(equation, *build_views(equation, replace_ellipsis=True)) for equation in equations]
     rng = np.random.default_rng(0)
+    problems = [(equation, *map(rng.random, build_shapes(equation))) for equation in equations]
+    for equation in (run.keywords["string"] for run in _runs(test_input.test_compare)):
+        problems.append((equation, *(rng.random(x.shape) for x in test_input.build_views(equation))))
     for count, has_batch in itertools.product((4, 5), (False, True)):
         equation, shapes = rand_equation(count, 3, 2, d_max=5, seed=count, global_dim=has_batch)
         problems.append((equation, *map(rng.random, shapes)))

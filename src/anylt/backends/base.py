@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from anylt import cost
 from anylt.arrays.base import Library
 from anylt.device import Device
 from anylt.errors import InvalidInput, Unsupported
@@ -166,6 +167,10 @@ class Backend(ABC):
     runs_passes = True
     #: Its estimates are low on purpose, so that ties go to it.
     errs_low = False
+
+    def least_seconds(self, nbytes: int, passes: int, device: Device) -> float:
+        """No estimate is lower for a product and its copies, which move `nbytes` in this many launches."""
+        return cost.copy_seconds(nbytes, passes, device)
 
     def splitter(self, weight: Spec, precision: str, device: Device) -> Splitter | None:
         """For a dense [n, k] weight; None if no kernel would use its pieces."""

@@ -101,7 +101,7 @@ class _Ways:
         is_invariant, roles = request.constraints.batch_invariant, {mode.role for mode in modes}
         # An array library's bits follow the layout, which must then not follow the number of rows.
         for copied in _COPIED[-1:] if is_invariant and self.name == "native" else _COPIED:
-            least = cost.copy_seconds(
+            least = self.backend.least_seconds(
                 sum(sizes.values()) // 2 + sum(map(sizes.__getitem__, copied)), 1 + len(copied), self.device
             )
             subject = f"with {' and '.join(sorted(copied))} copied" if copied else "in place"

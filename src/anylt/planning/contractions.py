@@ -20,6 +20,7 @@ from anylt.tracing import MAX_ARRAYS, trace
 
 _REDUCTIONS = ("sum", "product", "max", "min")
 _REPLACED_BY_THE_FUNCTION = ("c", "alpha", "beta", "bias", "residual", "activation", "epilogue", "inputs")
+_CONVERTED = (numbers.Number, np.generic, np.ndarray, list, tuple)
 _NUMBER_DTYPES = {int: "int64", float: "float64", complex: "complex128"}
 
 
@@ -47,7 +48,7 @@ def named_operands(operands: Iterable[Any]) -> dict[str, Any]:
     """With numbers and lists made arrays."""
     named = {operand_name(index): values_of(operand) for index, operand in enumerate(operands)}
     arrays = {name: x for name, x in named.items() if is_array(x) and not isinstance(x, Spec)}
-    loose = [name for name, x in named.items() if not is_array(x)]
+    loose = [name for name, x in named.items() if not is_array(x) and isinstance(x, _CONVERTED)]
     if not loose:
         return named
     if all(isinstance(x, np.ndarray) for x in arrays.values()):
@@ -70,8 +71,6 @@ def named_operands(operands: Iterable[Any]) -> dict[str, Any]:
 
 
 def _as_numpy(operand: Any, name: str) -> Any:
-    if not isinstance(operand, numbers.Number | np.generic | np.ndarray | list | tuple):
-        return operand
     try:
         return np.asanyarray(operand)
     except (ValueError, TypeError, RuntimeError) as error:

@@ -162,6 +162,9 @@ class _Launcher:
 class Native(Backend):
     name = "native"
 
+    def least_seconds(self, nbytes: int, passes: int, device: Device) -> float:
+        return estimate.of_calls(passes - 1)
+
     def offer(self, request: Request, device: Device, workspace_limit: int) -> Offer:
         if request.constraints.compute_units:
             raise Unsupported("the array's own library cannot be held to compute_units")

@@ -81,3 +81,8 @@ def seconds(problem: Problem, device: Device) -> float:
         count * NANOSECONDS[name] / (1 if name in ("products", "passes") else speed)
         for name, count in counts(problem).items()
     )
+
+
+def of_calls(passes: int) -> float:
+    """The seconds of a product and this many passes, on no elements."""
+    return 1e-9 * (NANOSECONDS["products"] + passes * NANOSECONDS["passes"])
