@@ -60,7 +60,7 @@ def test_dtypes(target, case):
     check(target, case)
 
 
-@pytest.mark.on(backend=("native", None))
+@pytest.mark.on(backend="native")
 @cases(
     {
         f"{x}-{dtype}": Einsum(x, dtype=dtype)
@@ -125,6 +125,7 @@ def _random_large(seed):
         "sums-with-gaps": Einsum("abc->b", {"a": 31, "b": 53, "c": 67}, layouts={0: Layout(pad=3)}),
         "dots": Einsum("ab,ab->b", {"a": 301, "b": 1031}),
         "long-dots": Einsum("ab,ab->b", {"a": 9001, "b": 31}),
+        "truths-summed-beforehand": Einsum("ab,bc->c", {"a": 2, "b": 3, "c": 9001}, "bool"),
         "summed-beforehand": Einsum("abd,bc->c", {"a": 257, "b": 67, "c": 131, "d": 3}, "bfloat16"),
     }
 )

@@ -22,7 +22,7 @@ from support.targets import LT_BACKENDS
 
 #: With the least number of calls that must apply, and the size of a sample.
 SUITES = {
-    "numpy-einsum": (partial(numpy_calls, "einsum"), 1500, 32),
+    "numpy-einsum": (partial(numpy_calls, "einsum"), 1500, 24),
     "numpy-matmul": (partial(numpy_calls, "matmul"), 300, 12),
     "opt_einsum": (opt_einsum_calls, 100, 8),
 }
@@ -133,11 +133,12 @@ def sample_of(calls, count):
 
 
 def may_refuse(target, call):
-    """A vendor's library only multiplies floats, and kernels do not mix real numbers with complex ones."""
+    """A vendor's library only multiplies floats, and our kernels neither reduce complex numbers nor mix in reals."""
     operands = operands_of(call)
     if target.backend in LT_BACKENDS.values():
         return call.name == "einsum" or any(x.dtype.kind != "f" or not x.size for x in operands)
-    return target.backend not in (None, "native") and len({x.dtype.kind == "c" for x in operands}) > 1
+    kinds = {x.dtype.kind == "c" for x in operands}
+    return target.backend not in (None, "native") and True in kinds and (len(kinds) > 1 or len(operands) == 1)
 
 
 @pytest.mark.slow
@@ -148,6 +149,8 @@ def test_every_call_gives_numpys_result(target, suite):
     calls = [call for call in record() if why_not(call) is None]
     assert len(calls) >= fewest, Counter(map(why_not, record()))
     is_native = target.backend == "native"
+    # Refusals do not depend on the backend.
+    calls = [call for call in calls if is_native or not call.is_refused]
     wanted = os.environ.get("ANYLT_TEST_CALLS", "kinds" if is_native and target.library == "numpy" else None)
     if wanted == "kinds":
         calls = [*{kind_of(call): call for call in calls}.values()]

@@ -23,6 +23,8 @@ from anylt.tracing import trace
 
 _IDENTITY = activation_function(None)
 _IS_NOT_ZERO, _ITS_NUMBERS = trace(lambda x: x != 0, (), {})
+#: Operands whose products are summed in a wider dtype, so that converting them to it would gain nothing.
+_SUMMED_IN = {"float32": {*dtypes.HALVES}, "int32": {"int8", "uint8"}}
 #: A product of fewer multiplications takes less time than another step would.
 _WORTH_A_STEP_ON_A_CPU, _WORTH_A_STEP_ON_A_GPU = 1 << 14, 1 << 20
 #: How many times faster a GPU multiplies 16-bit floats than the float32 that their sums are kept in.
@@ -69,11 +71,8 @@ def _peak(steps: Iterable[tuple[tuple[int, ...], int]], operand_count: int) -> i
 
 class _Builder:
     def __init__(self, contraction: Contraction, arguments: Arguments, specs_allowed: bool) -> None:
-        self.contraction, self.arguments, self.options = (
-            contraction,
-            arguments,
-            parse_options(arguments.options),
-        )
+        self.contraction, self.arguments = contraction, arguments
+        self.options = parse_options(arguments.options)
         described = describe(arguments.arrays, specs_allowed=specs_allowed)
         self.library, self.location = described.library, located(described, self.options)
         self.promote = described.promote
@@ -84,10 +83,9 @@ class _Builder:
         self.scalars = arguments.scalars
         self.steps: list[Step] = []
         if not any(dtypes.real_of(spec.dtype) == "float32" for spec in self.operands.values()):
-            # The option is not meant for intermediates that happen to be float32.
-            self.options = self.options._replace(
-                constraints=self.options.constraints._replace(precision="full")
-            )
+            # `precision` is not meant for intermediates that happen to be float32.
+            constraints = self.options.constraints._replace(precision="full")
+            self.options = self.options._replace(constraints=constraints)
         self._alike: dict[object, Selected] = {}
         #: Truth values are multiplied by "and" and added by "or", unless the call asks for more than NumPy's would.
         self.is_logical = (
@@ -98,9 +96,7 @@ class _Builder:
             and self._is_bare(arguments)
         )
         if self.is_logical:
-            self.arguments = arguments._replace(
-                function=_IS_NOT_ZERO, scalars=(*arguments.scalars, *_ITS_NUMBERS)
-            )
+            self.arguments = arguments._replace(function=_IS_NOT_ZERO, scalars=(*self.scalars, *_ITS_NUMBERS))
             self.options = self.options._replace(out_dtype="float32")
 
     def _common_dtype(self) -> str:
@@ -232,11 +228,9 @@ class _Builder:
         reducing = bind(first, {}, wide)
         if reducing.outputs[0].name != "out":
             raise InvalidInput("the equation reduces what the function returns, which must be one value")
-        if (
-            self._is_bare(last)
-            and reducing.specs["out"].dtype == result
-            and not (combination and combination.is_scaled)
-        ):
+        # A sum of `einsum` can be scaled term by term, but not what a function makes, nor a max.
+        scales_after = combination is not None and combination.is_scaled
+        if self._is_bare(last) and reducing.specs["out"].dtype == result and not scales_after:
             self._add(sources, network.output, bind(arguments, self.terms, result), arguments)
             return
         reduced = self._add(sources, network.output, reducing, first)
@@ -266,8 +260,7 @@ class _Builder:
                 sources.append(self._add_inner((source,), kept, wide, wide) if lone else source)
             found = {self.arrays[source].spec.dtype for source in sources}
             dtype = wide if (*sources,) != node.sources else held
-            if dtype == "float32" and len(found) == 1 and found <= {*dtypes.HALVES}:
-                # Their products are exact in float32.
+            if len(found) == 1 and found <= _SUMMED_IN.get(dtype, set()):
                 (dtype,) = found
             if len(places) < self.count + len(nodes) - 1:
                 places.append(self._add_inner(tuple(sources), node.labels, held, dtype))

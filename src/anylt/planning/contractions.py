@@ -65,8 +65,11 @@ def named_operands(operands: Iterable[Any]) -> dict[str, Any]:
         else:
             dtype = common
         named[name] = library.temporary((), dtype, library.location(example))
-        with library.computing(library.location(example)):
-            named[name][...] = number
+        try:
+            with library.computing(library.location(example)):
+                named[name][...] = number
+        except (OverflowError, RuntimeError, ValueError):
+            raise InvalidInput(f"{name} is {number}, which {dtype} cannot hold; pass it as alpha") from None
     return named
 
 
