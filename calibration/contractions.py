@@ -76,8 +76,7 @@ def measure(contractions: Iterable[EinsumCase], file: TextIO) -> None:
     with session.active():
         with compiling_pool() as pool:
             jobs: list[tuple[EinsumCase, list[Any]]] = []
-            for case in contractions:
-                plan = case.plan(backend="triton")
+            for case, plan in pool.map(lambda case: (case, case.plan(backend="triton")), contractions):
                 entrants = _worth_timing(case, device, draw)
                 jobs.append((case, [(pool.submit(plan.with_algorithm, x), *rest) for x, *rest in entrants]))
         for case, built in filter(lambda job: job[1], jobs):

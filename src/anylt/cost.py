@@ -97,3 +97,11 @@ def traffic_seconds(problem: Problem, device: Device) -> float:
     *read, written = map(problem.bytes_of, range(len(problem.operands)))
     written += written * _THIN_SIDE // min(problem.m, problem.n) * bool(problem.batch)
     return copy_seconds((sum(read) + written) // 2, 1, device)
+
+
+def batch_padding(problem: Problem) -> float:
+    """How much more a large product takes in a batch whose matrices do not fill a vendor's tiles."""
+    side = min(problem.m, problem.n)
+    return 1 + (
+        -side % (2 * _TILE_SIDE) / side if problem.batch and min(side, problem.k // 8) > _TILE_SIDE else 0
+    )

@@ -1,6 +1,6 @@
 """Enough of Gluon, and of our PTX, to run the streaming kernel in Triton's interpreter.
 
-Layouts are ignored. Shared memory is an array of bytes, and a copy lands only when it is awaited.
+Layouts are ignored. Shared memory is an array of bytes, and a copy is made only when it is awaited.
 """
 
 import ctypes
@@ -21,7 +21,7 @@ _block = SimpleNamespace()
 def start_block(launch):
     # NaN to any float that is read before it is written.
     _block.memory = np.full(max(launch.own_shared_bytes - HEADER_BYTES, 0) & -OWN_ALIGNMENT, 0xFF, np.uint8)
-    _block.warps, _block.groups = launch.options["num_warps"], [[]]
+    _block.warps, _block.groups, _block.bulk_stores = launch.options["num_warps"], [[]], []
 
 
 def _tensor(data, dtype):
@@ -76,6 +76,18 @@ def _write_global(address, words, wanted, count):
     for place, piece in zip(address.handle.data[chosen], data[chosen], strict=True):
         assert place % count == 0
         ctypes.memmove(int(place), piece.tobytes(), count)
+
+
+def _start_bulk_store(address, shared, count):
+    for run in zip(*(x.handle.data.tolist() for x in (address, shared, count)), strict=True):
+        assert run[2] >= 0 and not any(x % 16 for x in run)
+        _block.bulk_stores.append(run)
+
+
+def _await_bulk_reads():
+    while _block.bulk_stores:
+        address, shared, count = _block.bulk_stores.pop()
+        ctypes.memmove(address, _block.memory[shared : shared + count].tobytes(), count)
 
 
 class _Ring:
@@ -135,6 +147,9 @@ NAMES = {
         start_copy=_start_copy,
         close_copies=lambda: _block.groups.append([]),
         await_copies=_await_copies,
+        start_bulk_store=_start_bulk_store,
+        close_bulk_stores=lambda: None,
+        await_bulk_reads=_await_bulk_reads,
         gather=_read,
         scatter=_scatter,
         write_pair=lambda shared, first, second: (_write(shared, first), _write(shared + 4, second)),

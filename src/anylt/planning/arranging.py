@@ -121,9 +121,8 @@ class _Ways:
             offer = matmul_offer(self.name, matrices, self.device, limit)
             extra = cost.scattering_seconds(matrices.problem, self.device)
             if has_copies and self.backend.errs_low:
-                fair = max(
-                    offer.seconds * _WITHOUT_FAVOUR, cost.traffic_seconds(matrices.problem, self.device)
-                )
+                fair = offer.seconds * _WITHOUT_FAVOUR * cost.batch_padding(matrices.problem)
+                fair = max(fair, cost.traffic_seconds(matrices.problem, self.device))
                 extra += fair - offer.seconds if fair < LAST_RESORT else 0
             return offer.delayed(extra)
 

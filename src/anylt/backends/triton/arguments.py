@@ -313,6 +313,8 @@ class Streaming(NamedTuple):
     #: The size in which the ends of the result's runs are stored, and how many pieces a thread stores at a time.
     end_bytes: int
     drains: int
+    #: The copy engine stores the runs' whole sectors instead.
+    in_bulk: bool
 
 
 _INDEXING = (Matrices, Divisor, Modes, Batch, Boxes, Tiles, Schedule, Walk, Trail, Held)

@@ -24,6 +24,10 @@ def _is_crossed(problem: Problem, stored: tuple[Stored, ...]) -> bool:
     return any(x.operand.row == 1 and x.operand.column and problem.n > 1 for x in stored[problem.factors :])
 
 
+def _folds(problem: Problem) -> bool:
+    return problem.epilogue.reductions == len(problem.epilogue.results) == 1
+
+
 def _tile_for(problem: Problem, stored: tuple[Stored, ...]) -> Tile:
     if _is_crossed(problem, stored):
         height, width = _CROSSED_SIDES[max(x.itemsize for x in problem.operands[problem.factors :])]
@@ -34,19 +38,29 @@ def _tile_for(problem: Problem, stored: tuple[Stored, ...]) -> Tile:
     width = next((width for width in _WIDTHS if problem.n <= width + width * (width > 4)), _WIDTHS[-1])
     if problem.m < _ELEMENTS // _WIDTHS[-1] and problem.n >= _ELEMENTS:
         width = _ELEMENTS
-    return Tile(_ELEMENTS // width, width, 1, 4)
+    # A reduction only reads, so it needs more of that on its way.
+    is_doubled = (
+        _folds(problem)
+        and max(x.itemsize for x in problem.operands[problem.factors : -1] or problem.operands) <= 2
+    )
+    rows = _ELEMENTS // width
+    return (
+        Tile(rows, 2 * width, 1, 4)
+        if is_doubled and problem.n >= 4 * width
+        else Tile(rows << is_doubled, width, 1, 4)
+    )
 
 
 def tiling_for(problem: Problem, stored: tuple[Stored, ...], device: Device, most_blocks: int) -> Tiling:
     """Of a lone reduction it covers only a corner of the result, into which the kernel folds the rest."""
     tile, out = _tile_for(problem, stored), stored[-1]
-    if problem.epilogue.reductions == len(problem.epilogue.results) == 1:
+    if _folds(problem):
         spare = ceil_div(_REDUCING_TILES * device.compute_units, problem.batch_size)
         down, across = ceil_div(problem.m, tile.m), ceil_div(problem.n, tile.n)
         if not out.operand.column:
-            across = min(across, ceil_div(spare, down) if out.operand.row else spare)
+            across = min(across, max(spare // down, 1) if out.operand.row else spare)
         if not out.operand.row:
-            down = min(down, ceil_div(spare, across))
+            down = min(down, max(spare // across, 1))
         out = out._replace(rows=min(problem.m, down * tile.m), columns=min(problem.n, across * tile.n))
     tiles = problem.batch_size * ceil_div(out.rows, tile.m) * ceil_div(out.columns, tile.n)
     return Tiling(problem, (*stored[:-1], out), tile, Schedule.of(tiles, 1, most_blocks), 0, piece=tile[:2])
@@ -59,20 +73,19 @@ def seconds(tiling: Tiling, device: Device) -> float:
         problem.bytes_of(index) * _SLOWNESS[is_crossed, x.form.is_vectorisable]
         for index, x in enumerate(tiling.stored)
     )
-    return copy_seconds(int(nbytes) // 2, 1 + problem.epilogue.reductions, device)
+    return copy_seconds(int(nbytes) // 2, 1 + sum(not x.is_direct for x in tiling.reductions), device)
 
 
 def launch(tiling: Tiling, early_start: bool) -> Launch:
     problem, tile, wide, out = tiling.problem, tiling.tile, tiling.wide, tiling.stored[-1]
     group = _CROSSED_GROUP if _is_crossed(problem, tiling.stored) else 1
-    folds = problem.epilogue.reductions == len(problem.epilogue.results) == 1
     arguments = {
         **tiling.ending(),
         "tiles": tiles_argument(
             ceil_div(out.rows, tile.m), ceil_div(out.columns, tile.n), group, problem.batch, wide
         ),
         "count": Integer(tiling.schedule.whole_tiles, wide),
-        "folded": (Integer(problem.m, wide), Integer(problem.n, wide)) if folds else None,
+        "folded": (Integer(problem.m, wide), Integer(problem.n, wide)) if _folds(problem) else None,
         "ROWS": tile.m,
         "COLUMNS": tile.n * parts_of(problem.epilogue_dtype),
         "EARLY_START": early_start,

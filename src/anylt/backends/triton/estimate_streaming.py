@@ -28,9 +28,10 @@ class Fit(NamedTuple):
     #: For each of a thread's results, if it is stored alone or in a pair.
     scattering: float
     pairing: float
-    #: For a box, for each piece that a thread stores, and for each round of the ends of runs.
+    #: For a box, for each piece that a thread stores, for each run in bulk, and for each round of the ends of runs.
     box: float
     draining: float
+    bulk_store: float
     ending: float
     #: How much longer all that takes in a block that runs alone.
     stalling: float
@@ -45,6 +46,8 @@ class Fit(NamedTuple):
     line_in: float
     sector_out: float
     line_out: float
+    #: The share of those two that is left in bulk.
+    in_bulk: float
     #: The shares of the memory's rate in reading and in writing.
     reading: float
     writing: float
@@ -71,6 +74,7 @@ class Load(NamedTuple):
     is_paired: bool
     epilogue: float
     pieces: int
+    bulk_stores: int
     ends: int
     #: Runs, and the sectors and lines that they touch: of the operand, and of the result.
     read: tuple[float, float, float]
@@ -100,7 +104,8 @@ class Load(NamedTuple):
             stream.copies,
             stream.is_paired,
             _GELU * work_of(request.epilogue) + _INPUT * len(request.epilogue.inputs),
-            ceil_div(out.runs * (out.run_bytes // PIECE_BYTES), threads),
+            0 if stream.in_bulk else ceil_div(out.runs * (out.run_bytes // PIECE_BYTES), threads),
+            stream.in_bulk * ceil_div(out.runs, stream.tile.warps),
             has_ends * ceil_div(out.runs * 2 * SECTOR_BYTES // out.end_bytes, threads),
             read,
             written,
@@ -120,12 +125,14 @@ def microseconds(load: Load, parts: int, rates: Rates) -> float:
     fit, tile, steps = Fit(**CONSTANTS[load.family]), load.tile, load.steps
     issuing = steps * (fit.step + fit.gathering * tile.k / 2 + fit.copying * load.copies) + fit.box
     issuing += load.turns * tile.n / 2 * ((fit.pairing if load.is_paired else fit.scattering) + load.epilogue)
-    issuing += fit.draining * load.pieces + fit.ending * load.ends
+    issuing += fit.draining * load.pieces + fit.bulk_store * load.bulk_stores + fit.ending * load.ends
     multiplying = steps * tile.n * tile.k / 2 * fit.multiplying
     alone = issuing * fit.stalling * (tile.warps / 4) ** 0.5 + multiplying * tile.warps / 4 + fit.box_wait
     alone = overlapped(alone + steps * fit.step_wait, steps * fit.latency / (load.stages - 1), 2)
     moving = fit.sector_in * load.read[1] + fit.line_in * load.read[2]
-    moving += fit.sector_out * load.written[1] + fit.line_out * load.written[2]
+    moving += (fit.sector_out * load.written[1] + fit.line_out * load.written[2]) * (
+        fit.in_bulk if load.bulk_stores else 1
+    )
 
     (x_bytes, other_bytes, out_bytes), (x_run, out_run), (runs, sectors, lines) = (
         load.nbytes,

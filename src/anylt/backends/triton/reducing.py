@@ -1,5 +1,6 @@
 """A reduction's partial results, one for each piece of a tile, and the launch that joins them."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ _BLOCK_ELEMENTS = 2048
 class Reducing(NamedTuple):
     out: Stored
     kind: str
+    #: Of the partial results.
+    dtype: str
     #: Along the two batch modes, the rows and the columns: how many partial results there are, and if they are joined.
     lengths: tuple[int, ...]
     joined: tuple[bool, ...]
@@ -21,17 +24,22 @@ class Reducing(NamedTuple):
 
     @classmethod
     def of(
-        cls, out: Stored, kind: str, batch: tuple[int, ...], piece: tuple[int, int], offset: int
+        cls, out: Stored, kind: str, dtype: str, batch: tuple[int, ...], piece: tuple[int, int], offset: int
     ) -> "Reducing":
         operand = out.operand
         joined = tuple(stride == 0 for stride in (0, 0, *operand.batch, operand.row, operand.column)[-4:])
         sides = zip((out.rows, out.columns), piece, joined[2:], strict=True)
         lengths = (1, 1, *batch, *(-(-side // each) if joins else side for side, each, joins in sides))[-4:]
-        return cls(out, kind, lengths, joined, offset)
+        return cls(out, kind, dtype, lengths, joined, offset)
+
+    @property
+    def is_direct(self) -> bool:
+        """With one partial result for each, they go straight to the array."""
+        return all(length == 1 for length in itertools.compress(self.lengths, self.joined))
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.lengths) * ITEMSIZE[self.out.operand.dtype]
+        return 0 if self.is_direct else math.prod(self.lengths) * ITEMSIZE[self.dtype]
 
     @property
     def _joins(self) -> int:
@@ -39,7 +47,7 @@ class Reducing(NamedTuple):
 
     @property
     def _address(self) -> Address:
-        return Address(WORKSPACE, self.out.operand.dtype, self.offset)
+        return Address(WORKSPACE, self.dtype, self.offset)
 
     def partials(self, wide: bool) -> Partials:
         strides, stride = [0] * 4, 1
@@ -47,6 +55,7 @@ class Reducing(NamedTuple):
             strides[axis], stride = stride, stride * self.lengths[axis]
         sides = (Integer(length, wide) for length in self.lengths[2:])
         places = Matrices(self._address, *(Integer(stride, True) for stride in strides), *sides)
+        places = self.out.matrices(wide, vectorised=False) if self.is_direct else places
         rows, columns = Integer(self.out.rows, wide), Integer(self.out.columns, wide)
         return Partials(places, rows, columns, self._joins, *self.joined[2:])
 

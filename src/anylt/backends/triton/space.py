@@ -71,6 +71,7 @@ class Point(NamedTuple):
             *(
                 x.launch(self.constraints.compute_units or MOST_BLOCKS, early_start)
                 for x in tiling.reductions
+                if not x.is_direct
             ),
         ]
 

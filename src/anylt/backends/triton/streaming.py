@@ -104,7 +104,8 @@ def launch(stream: Stream, parts: int, device: Device) -> Launch:
 
     *inputs, out = (_matrices(stream, array, rows, stream.columns) for array in others)
     pieces = out_box.run_bytes // SECTOR_BYTES * 2
-    rounds = ceil_div(out_box.runs * pieces, 32 * tile.warps)
+    lanes = 2 * SECTOR_BYTES // out_box.end_bytes if stream.in_bulk else pieces
+    rounds = ceil_div(out_box.runs * lanes, 32 * tile.warps)
     arguments = {
         "x": _matrices(stream, x, rows, summed),
         "w": _matrices(stream, w, summed, stream.columns),
@@ -125,7 +126,8 @@ def launch(stream: Stream, parts: int, device: Device) -> Launch:
             w_along_k=in_order_of(request.modes, w)[0] not in list(stream.columns)[:1],
             paired=stream.is_paired,
             end_bytes=out_box.end_bytes,
-            drains=min((4, 2), key=lambda count: ceil_div(rounds, count) * (count + 1)),
+            drains=min((4, 2, 1), key=lambda count: ceil_div(rounds, count) * (count + 1)),
+            in_bulk=stream.in_bulk,
         ),
         "BLOCK_N": tile.n,
     }

@@ -26,6 +26,8 @@ _WIDTHS, _WARPS = (32, 64, 128), (4, 8)
 _DEEPEST_STEP, _MOST_COPIES, _MOST_OF_PANEL = {2: 128, 4: 96}, 16, 128
 #: The result gains little from longer runs.
 _LONG_RUN = 1024
+#: From this length on, a run is worth a copy of its own.
+_BULK_RUN = 256
 #: The share of shared memory that is left for spreading the boxes over the banks.
 _PADDING = 0.1
 #: A compute unit needs this much on its way from memory.
@@ -84,6 +86,10 @@ class Stream(NamedTuple):
         box = self.out_box
         first = [(mode, span % 2) for mode, span, _ in box.along[:1]]
         return box.grain >= 2 * box.itemsize and first == [(mode, 0) for mode in list(self.columns)[:1]] != []
+
+    @property
+    def in_bulk(self) -> bool:
+        return self.out_box.run_bytes >= _BULK_RUN
 
     def walks(self) -> tuple[Spans, Spans]:
         """Through the panels, and through the boxes: each in the order of the larger array."""
@@ -222,7 +228,7 @@ def _most_resident(stream: Stream) -> int:
     tile = stream.tile
     sums = tile.n // 2 * (1 + stream.splits * (1 + (stream.steps > 1)))
     places = tile.n // (8 if stream.is_paired else 4) + tile.k // 4 + 2 * stream.copies
-    registers = 32 + sums + places + (24 if stream.splits else tile.k // 4)
+    registers = 32 + sums + places + (min(tile.k, 48) * 3 // 4 if stream.splits else tile.k // 4)
     return min(512 // (tile.warps // 4 * (registers + -registers % 8)), 4) * (registers < 256)
 
 

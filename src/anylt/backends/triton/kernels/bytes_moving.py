@@ -41,6 +41,24 @@ def await_copies(UNFINISHED_GROUPS: constexpr) -> None:
 
 
 @gluon.jit
+def start_bulk_store(address: tensor, shared: tensor, count: tensor) -> None:
+    """Of aligned pieces, unless the count of bytes is zero."""
+    copy: constexpr = "cp.async.bulk.global.shared::cta.bulk_group [$1], [$2], $3;"
+    text: constexpr = f"{{ .reg .pred p; setp.ne.b32 p, $3, 0; @p {copy} }}"
+    effect(text, "l,r,r", (address, shared, count))
+
+
+@gluon.jit
+def close_bulk_stores() -> None:
+    instruction("cp.async.bulk.commit_group;")
+
+
+@gluon.jit
+def await_bulk_reads() -> None:
+    instruction("cp.async.bulk.wait_group.read 0;")
+
+
+@gluon.jit
 def gather(shared: tensor, DTYPE: constexpr) -> tensor:
     if DTYPE.primitive_bitwidth == 16:
         text: constexpr = (

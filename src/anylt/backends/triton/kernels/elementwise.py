@@ -21,7 +21,7 @@ def _fold(
 ) -> tensor:
     """Joins, element by element, all the tiles that lie a whole number of grids after this one."""
     outer, inner, top, left, rows, columns = at
-    dtype: constexpr = to.places.pointer.dtype.element_ty
+    dtype: constexpr = ending.scalars[0].dtype
     nothing: constexpr = identity(to.joins, dtype)
     total = tl.full(zeros.shape, nothing, dtype)
     down = tl.cdiv(sides[0] - top, tiles.down * zeros.shape[0])

@@ -11,7 +11,7 @@ from triton.experimental.gluon.language.nvidia import hopper
 from triton.language import constexpr, tensor
 
 from anylt.backends.triton.arguments import Ending, Held, Matrices, Streaming, Trail, Walk
-from anylt.backends.triton.kernels import bytes_moving, common, own_memory, pieces, rings
+from anylt.backends.triton.kernels import bytes_moving, common, held, own_memory, pieces, rings
 from anylt.backends.triton.kernels.compat import barrier
 from anylt.backends.triton.kernels.ending import halves, load_inputs
 
@@ -40,29 +40,6 @@ def _start(at: "tuple[tensor, ...]", walks: "tuple[Walk, ...]", trail: Trail) ->
 def _turned(turn: tensor, counts: "tuple[tensor, ...]") -> tensor:
     """Where in its box a tile starts. The last overlaps its neighbour, to stay whole."""
     return gl.minimum(turn * counts[4], counts[5])
-
-
-@gluon.jit
-def _flat(COUNT: constexpr) -> tensor:
-    """Indices of which each thread has COUNT, a power of two."""
-    return gl.arange(0, COUNT * 32 * gl.num_warps(), gl.BlockedLayout([1], [32], [gl.num_warps()], [0]))
-
-
-@gluon.jit
-def _places(index: tensor, along: "tuple[tensor, ...]") -> tensor:
-    return common.offsets(index, along[0], along[1]).to(gl.int32)
-
-
-@gluon.jit
-def _pieces_of(x: Held, SIZE: constexpr, COUNT: constexpr) -> "tuple[tensor, ...]":
-    """For each piece that a thread copies: a byte in it, from the box's start in global and in shared memory."""
-    found = ()
-    for turn in gl.static_range(COUNT):
-        piece = gl.minimum(_flat(1) + turn * 32 * gl.num_warps(), x.runs * x.run_pieces - 1)
-        run = common.quotient(piece, x.by_run_pieces)
-        within = gl.minimum((piece - run * x.run_pieces) * 16, x.run_bytes - SIZE)
-        found += ((_places(run, x.global_runs) + within, _places(run, x.shared_runs) + within),)  # type: ignore[assignment]
-    return found
 
 
 @gluon.jit
@@ -167,7 +144,7 @@ def _hold_panel(w: Matrices, corner: tensor, depth: tensor, how: Streaming, BLOC
 
 
 @gluon.jit
-def _multiply(
+def _start_products(
     high: tensor,
     low: tensor,
     rows: tensor,
@@ -177,62 +154,30 @@ def _multiply(
     DTYPE: constexpr,
     how: Streaming,
 ) -> "tuple[tensor, ...]":
-    """One step. The pieces' smaller products have sums of their own, `low`, so that `high` is seldom truncated."""
+    """Of one step. The pieces' smaller products have sums of their own, `low`, so that `high` is seldom truncated."""
     step, whole, depth = at
-    for chunk in gl.static_range(how.chunks):
-        x = bytes_moving.gather(rows + ks[chunk][1], DTYPE)
-        if chunk >= how.full_chunks:
-            x = gl.where(_valid(ks[chunk][0], step, whole, depth, how), x, 0.0)
-        ys = [rings.as_matrix(ring.index(step * how.chunks + chunk), False) for ring in panel]
-        if gl.float32 == DTYPE:
-            xs = pieces.thirds(x * pieces.LIFT, True)
-            if chunk > 0 and chunk % 2 == 0:
-                high, low = hopper.warpgroup_mma_wait(0, deps=[high, low])
-            low = rings.start_small_products(xs, ys, low, how.steps > 1 or chunk > 0)
-            high = hopper.warpgroup_mma(xs[0], ys[0], high, use_acc=chunk > 0, is_async=True)
-        else:
-            high = hopper.warpgroup_mma(x, ys[0], high, use_acc=how.steps > 1 or chunk > 0, is_async=True)
-    if gl.float32 == DTYPE:
-        return hopper.warpgroup_mma_wait(0, deps=[high, low])  # type: ignore[no-any-return]
-    else:
-        return hopper.warpgroup_mma_wait(0, deps=[high]), low
-
-
-@gluon.jit
-def _list_runs(out: Held, table: tensor) -> None:
-    for first in range(0, out.runs, 32 * gl.num_warps()):
-        run = gl.minimum(first + _flat(1), out.runs - 1)
-        bytes_moving.write_pair(table + 8 * run, _places(run, out.global_runs), _places(run, out.shared_runs))
-
-
-@gluon.jit
-def _drain(out: Held, table: tensor, shared: tensor, start: tensor, how: Streaming) -> None:
-    """Stores the box of results: the whole sectors of each run, and then what is left at its two ends.
-
-    A sector that one instruction does not fill is first read from memory, so none is shared between two.
-    """
-    total, low_bits = out.runs * out.run_pieces, start.to(gl.int32)
-    for first in range(0, total, how.drains * 32 * gl.num_warps()):
-        piece = gl.minimum(first + _flat(how.drains), total)
-        run = common.quotient(gl.minimum(piece, total - 1), out.by_run_pieces)
-        far, near = bytes_moving.read(table + 8 * run, 8)
-        within = (piece - run * out.run_pieces) * 16
-        head = -(low_bits + far) & 31
-        words = bytes_moving.read(shared + near + head + within, 16)
-        bytes_moving.write_global(
-            start + (far + head + within), words, head + (within | 16) + 16 <= out.run_bytes, 16
-        )
-    lanes: constexpr = 64 // how.end_bytes
-    for first in range(
-        0, gl.where((low_bits | out.grain) & 31 == 0, 0, out.runs * lanes), 64 * gl.num_warps()
-    ):
-        run, byte = (first + _flat(2)) // lanes, _flat(2) % lanes * how.end_bytes
-        far, near = bytes_moving.read(table + 8 * gl.minimum(run, out.runs - 1), 8)
-        head = -(low_bits + far) & 31
-        within = gl.where(byte < 32, byte, head + gl.maximum(out.run_bytes - head & -32, 0) + byte - 32)
-        wanted = (run < out.runs) & (within < out.run_bytes) & ((byte >= 32) | (byte < head))
-        words = bytes_moving.read(shared + near + within, how.end_bytes)
-        bytes_moving.write_global(start + (far + within), words, wanted, how.end_bytes)
+    # Loads cannot pass a matrix instruction, so as many as registers allow come first.
+    together: constexpr = 3 if gl.float32 == DTYPE else how.chunks
+    for first in gl.static_range(0, how.chunks, together):
+        xs = ()
+        for chunk in gl.static_range(first, min(first + together, how.chunks)):
+            x = bytes_moving.gather(rows + ks[chunk][1], DTYPE)
+            if chunk >= how.full_chunks:
+                x = gl.where(_valid(ks[chunk][0], step, whole, depth, how), x, 0.0)
+            xs += (x,)  # type: ignore[assignment]
+        if first > 0:
+            high, low = hopper.warpgroup_mma_wait(0, deps=[high, low])
+        for chunk in gl.static_range(first, first + len(xs)):
+            ys = [rings.as_matrix(ring.index(step * how.chunks + chunk), False) for ring in panel]
+            if gl.float32 == DTYPE:
+                thirds = pieces.thirds(xs[chunk - first] * pieces.LIFT, True)
+                low = rings.start_small_products(thirds, ys, low, how.steps > 1 or chunk > 0)
+                high = hopper.warpgroup_mma(thirds[0], ys[0], high, use_acc=chunk > 0, is_async=True)
+            else:
+                high = hopper.warpgroup_mma(
+                    xs[chunk], ys[0], high, use_acc=how.steps > 1 or chunk > 0, is_async=True
+                )
+    return high, low
 
 
 @gluon.jit
@@ -260,7 +205,7 @@ def kernel(
     results = stages - out_box.nbytes
     table = results - 8 * out_box.runs
 
-    copies = _pieces_of(x_box, dtype.primitive_bitwidth // 8, how.copies)
+    copies = held.pieces_of(x_box, dtype.primitive_bitwidth // 8, how.copies)
     source = (x, x.pointer + _corner(panel_index, walks[0], trails[0].panels), walks[1], trails[0])
     cursor = (part, part * 0, part * 0, _corner(part, walks[1], trails[0].boxes), part * 0)
     common.await_previous_kernel(True)
@@ -268,16 +213,18 @@ def kernel(
         cursor = _fetch(cursor, stages + ahead * x_box.nbytes, copies, source, counts, how)
     w_corner = _corner(panel_index, walks[0], trails[1].panels)
     panel = _hold_panel(w, w_corner, depth, how, BLOCK_N)
-    _list_runs(out_box, table)
+    held.list_runs(out_box, table)
 
     height: constexpr = 16 * gl.num_warps()
-    x_rows = _places(gl.minimum(gl.arange(0, height, gl.SliceLayout(1, left_layout)), x.rows - 1), x_box.rows)
+    x_rows = held.places(
+        gl.minimum(gl.arange(0, height, gl.SliceLayout(1, left_layout)), x.rows - 1), x_box.rows
+    )
     ks = ()
     for chunk in gl.static_range(how.chunks):
         k = chunk * _CHUNK + gl.arange(0, _CHUNK, gl.SliceLayout(0, left_layout))[None, :]
-        ks += ((k, _places(gl.minimum(k, depth - 1), x_box.columns)),)  # type: ignore[assignment]
+        ks += ((k, held.places(gl.minimum(k, depth - 1), x_box.columns)),)  # type: ignore[assignment]
     rows, columns = _indices(x, w, 0, BLOCK_N, how)
-    out_rows, out_columns = _places(rows, out_box.rows), _places(columns, out_box.columns)
+    out_rows, out_columns = held.places(rows, out_box.rows), held.places(columns, out_box.columns)
     out_trail = trails[len(trails) - 1]
     out = ending.outs[0].pointer + _corner(panel_index, walks[0], out_trail.panels)
 
@@ -291,12 +238,17 @@ def kernel(
             for step in range(how.steps):
                 bytes_moving.await_copies(how.stages - 2)
                 barrier()
+                shift = cursor[4] >> 4 * (how.stages - 2) & 15
+                starts = own_memory.opaque(stages + stage * x_box.nbytes + shift + x_rows[:, None])
+                high, running = _start_products(
+                    sums, low, starts, ks, panel, (step, x.columns, depth), dtype, how
+                )
                 free = gl.where(stage == 0, how.stages - 1, stage - 1)
                 cursor = _fetch(cursor, stages + free * x_box.nbytes, copies, source, counts, how)
-                held = own_memory.opaque(
-                    stages + stage * x_box.nbytes + (cursor[4] >> 4 * (how.stages - 1) & 15) + x_rows[:, None]
-                )
-                high, low = _multiply(sums, low, held, ks, panel, (step, x.columns, depth), dtype, how)
+                if dtype == gl.float32:
+                    high, low = hopper.warpgroup_mma_wait(0, deps=[high, running])
+                else:
+                    high = hopper.warpgroup_mma_wait(0, deps=[high])
                 sums = sums + high if dtype == gl.float32 and how.steps > 1 else high
                 stage = gl.where(stage == how.stages - 1, 0, stage + 1)
             at = (panel_index, box, _turned(turn, counts))
@@ -310,8 +262,16 @@ def kernel(
                 where = (corner, corner, 0, 0) + _indices(x, w, 0, BLOCK_N, how)  # noqa: RUF005
                 inputs += (load_inputs((ending.inputs[index],), where)[0],)  # type: ignore[assignment]
             values = EPILOGUE((sums,), ending.scalars, inputs)[0].to(out_dtype)
+            if how.in_bulk:
+                if turn == 0:
+                    bytes_moving.await_bulk_reads()
+                    barrier()
             places = own_memory.opaque(shared + at[2] * out_box.turn + out_rows) + out_columns
             bytes_moving.scatter(places, values, how.paired)
+        if how.in_bulk:
+            hopper.fence_async_shared()
         barrier()
-        _drain(out_box, table, shared, start, how)
+        held.drain(out_box, table, shared, start, how)
     bytes_moving.await_copies(0)
+    if how.in_bulk:
+        bytes_moving.await_bulk_reads()
