@@ -138,8 +138,10 @@ class _Ways:
 
     def _with_copies(self, copied: frozenset[str], grouped: bool) -> Offer:
         request, count, lanes = self.request, len(self.request.specs), self.request.epilogue.lanes
+        # An array library multiplies either way round as fast, and is slow to transpose.
+        keeps_lines = self.name == "native" and not request.constraints.batch_invariant
         layouts = layouts_of(
-            request, copied, request.out.dtype if request.epilogue == BARE else request.sum_dtype
+            request, copied, request.out.dtype if request.epilogue == BARE else request.sum_dtype, keeps_lines
         )
         temporaries = [layouts[name] for name in ("a", *["b"] * lanes, *["out"] * lanes) if name in copied]
         factors = [at for at in range(request.factors) if _ARRAYS[bool(at)] in copied]

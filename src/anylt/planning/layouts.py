@@ -40,8 +40,10 @@ def _spec(lengths: dict[int, int], rank: int, line: list[int], rest: list[int], 
     return Spec((lengths.get(axis, 1) for axis in range(rank)), dtype, strides)
 
 
-def layouts_of(request: Request, copied: frozenset[str], out_dtype: str) -> dict[str, Spec]:
-    """For those of "a", "b" and "out" that are `copied`."""
+def layouts_of(
+    request: Request, copied: frozenset[str], out_dtype: str, keeps_lines: bool = False
+) -> dict[str, Spec]:
+    """For those of "a", "b" and "out" that are `copied`. With `keeps_lines`, no operand is transposed needlessly."""
     assert request.extents is not None
     orders, rank, lengths = (
         _orders(request, copied),
@@ -58,6 +60,12 @@ def layouts_of(request: Request, copied: frozenset[str], out_dtype: str) -> dict
     for name in copied:
         dtype = out_dtype if name == "out" else request.dtype
         line, other = {"a": "km", "b": "kn", "out": "mn" if fastest_of_out == "m" else "nm"}[name]
+        if (
+            keeps_lines
+            and name != "out"
+            and orders[other][:1] == in_order_of(request.modes, "ab".index(name))[:1]
+        ):
+            line, other = other, line
         if size_of(orders[line]) < min(_SHORT_LINE // ITEMSIZE[dtype], size_of(orders[other])):
             line, other = other, line
         own = {axis: lengths[axis] for role in (line, other, "batch") for axis in axes[role]}
