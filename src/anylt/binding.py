@@ -117,7 +117,9 @@ def bind(
         else:
             wide = (*shape[:-1], shape[-1] * output.lanes) if shape else ()
             kept = tuple(length for axis, length in enumerate(wide) if axis not in output.axes)
-            wanted = Spec(kept, computed if output.reduction else output.cast or result)
+            # An equation's own reduction is rounded like a product, if that is asked for.
+            is_wide = output.reduction and not (reduction and out_dtype in dtypes.HALVES)
+            wanted = Spec(kept, computed if is_wide else output.cast or result)
         ordered[output.name] = _checked_out(output.name, specs.get(output.name), wanted)
     if (given := [name for name in specs if base_name(name) == "out"]) and given != [x.name for x in outputs]:
         wanted_form = "one array" if outputs[0].name == "out" else f"a tuple of {len(outputs)} arrays"

@@ -230,7 +230,11 @@ class _Builder:
             raise InvalidInput("the equation reduces what the function returns, which must be one value")
         # A sum of `einsum` can be scaled term by term, but not what a function makes, nor a max.
         scales_after = combination is not None and combination.is_scaled
-        if self._is_bare(last) and reducing.specs["out"].dtype == result and not scales_after:
+        if (
+            self._is_bare(last)
+            and result in (reducing.specs["out"].dtype, *dtypes.HALVES)
+            and not scales_after
+        ):
             self._add(sources, network.output, bind(arguments, self.terms, result), arguments)
             return
         reduced = self._add(sources, network.output, reducing, first)

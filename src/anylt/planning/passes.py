@@ -10,7 +10,7 @@ from anylt.epilogue import COPY, Epilogue
 from anylt.errors import BackendNotFound, Unsupported
 from anylt.modes import Extents
 from anylt.planning.matrices import offer_on_matrices
-from anylt.planning.stages import Stage
+from anylt.planning.stages import Stage, Stages
 from anylt.request import Request
 from anylt.spec import Spec
 
@@ -49,7 +49,18 @@ def finishing(request: Request, sums: Spec) -> Request:
 def pass_offer(name: str, request: Request, device: Device, workspace_limit: int) -> Offer:
     backend = backends.backend_named(name)
     offer_for = partial(backend.offer, device=device, workspace_limit=workspace_limit)
-    return offer_for(request) if backend.takes_modes else offer_on_matrices(offer_for, request)
+    if backend.takes_modes:
+        return offer_for(request)
+    if not request.epilogue.results[-1].reduction or request.out.dtype == request.epilogue_dtype:
+        return offer_on_matrices(offer_for, request)
+    # It joins partial results in the array itself, which must then be as wide as they are.
+    wide, count = Spec(request.out.shape, request.epilogue_dtype), len(request.specs)
+    reducing = offer_on_matrices(offer_for, request.with_specs({count - 1: wide}))
+    rounding = stage_for(
+        name, copying(request, "sums", wide, request.out), (count, count - 1), device, workspace_limit
+    )
+    stages = Stage((reducing,), (*range(count - 1), count), True), rounding
+    return Stages(stages, 0, (wide,), device.location, ()).offer()
 
 
 def stage_for(
