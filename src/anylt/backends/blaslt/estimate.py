@@ -12,6 +12,9 @@ from anylt.cost import CONSTANTS, Rates, overlapped
 from anylt.dtypes import COMPLEXES, ITEMSIZE, parts_of, real_of
 from anylt.spec import FULL_ALIGNMENT, alignment_of
 
+#: Up to this, a library has float32 kernels of another kind.
+_THIN_SIDE = 16
+
 
 class Fit(NamedTuple):
     """Microseconds, shares of the device's rates, and sides in elements."""
@@ -47,6 +50,8 @@ def family_of(gemm: Gemm) -> str:
         return "vendor_tf32" + "_unaligned" * (alignment < FULL_ALIGNMENT)
     if gemm.a.dtype in COMPLEXES and gemm.batch == 1:
         return f"vendor_{gemm.a.dtype}"
+    if size == 4 and gemm.batch == 1 and min(gemm.d.rows, gemm.d.columns) <= _THIN_SIDE:
+        return "vendor_32_thin"
     if size <= 2 and alignment < FULL_ALIGNMENT:
         family = "vendor_even" if alignment > 2 else "vendor_odd"
     else:
