@@ -28,7 +28,7 @@ from anylt.device import Device
 from anylt.subscripts import Subscripts
 from anylt.tuning.contest import compiling_pool
 
-_CASES, _EACH, _FAR = 72, 10, 1.7
+_CASES, _EACH, _FAR = 48, 8, 1.7
 _FEWEST_BYTES, _MOST_BYTES = 2e7, 4e8
 
 

@@ -74,11 +74,13 @@ def microseconds(gemm: Gemm, rates: Rates) -> float:
     arithmetic = rates.arithmetic(a.dtype)
     if gemm.tf32:
         arithmetic = max(arithmetic, rates.matrix / 2 / parts_of(a.dtype) ** 2)
+    # Those are multiplied like one vector, with no chain along k.
+    is_two_vectors = a.dtype == "float32" and batch == 1 and min(m, n) == 2 and max(m, n) >= 1024
     parts = (
         2e6 * batch * padded / (rates.units * arithmetic * fit.efficiency),
         1e6 * (read / fit.memory + written / fit.writing) / rates.memory,
         batch * each / rates.units,
-        min(k * fit.chain, fit.split),
+        min(k * fit.chain, fit.split) * (not is_two_vectors),
         2 * size * k * min(math.sqrt(batch * m * n / rates.units), 256) / fit.port,
     )
     return fit.launch + reduce(partial(overlapped, sharpness=fit.sharpness), parts)
