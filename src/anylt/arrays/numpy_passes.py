@@ -19,8 +19,8 @@ _SHORT_AXIS = 4
 _WORDS = (2, 4, 8, 16)
 #: Longer sums are made in parts, which also keeps their rounding errors from piling up.
 _LONGEST_SUM = 1 << 12
-#: From this length, summing a line is bound by memory, and BLAS gains nothing.
-_LONG_LINE = 256
+#: Summing these is bound by memory, so BLAS gains nothing; and each lane of a vector takes a part of the sum.
+_LONG_LINES = range(256, 8 * _LONGEST_SUM)
 _EINSUM_LABELS = 52
 _Block = tuple[Any, ...]
 
@@ -52,7 +52,7 @@ def _blocks(shape: tuple[int, ...], written: tuple[int, ...], read: tuple[int, .
     most = _COMPETING_LINES if competes else _LINES
     if 1 < lines <= _SHORT_AXIS and len(inner) == 1:
         most = 1
-    elif lines <= 2 * most:
+    elif lines <= 2 * most or shape[inner[-1]] <= _SHORT_AXIS:
         return [(...,)]
     most = max(most, _LEAST_BLOCK * math.prod(shape[axis] for axis in inner) // size)
     return [
@@ -81,12 +81,12 @@ def _ones(dtype: np.dtype[Any]) -> Any:
 def _summed_middle(x: Any) -> Any:
     """[..., summed, after] to [..., after]. BLAS has wider vectors than NumPy's sums."""
     *before, length, after = x.shape
+    if after == 1 and length in _LONG_LINES:
+        return np.einsum("...i->...", x[..., 0])[..., None]
     if length > _LONGEST_SUM:
         whole = length - length % _LONGEST_SUM
         parts = _summed_middle(x[..., :whole, :].reshape(*before, -1, _LONGEST_SUM, after))
         return _summed_middle(parts) + _summed_middle(x[..., whole:, :])
-    if after == 1 and length >= _LONG_LINE:
-        return np.einsum("...i->...", x[..., 0])[..., None]
     ones = _ones(x.dtype)[:length]
     return np.matmul(x[..., 0], ones)[..., None] if after == 1 else np.matmul(ones, x)
 
@@ -103,12 +103,13 @@ def summed(array: Any, axes: tuple[int, ...]) -> Any:
             return _sum_of_products((array,), axes)
         return np.add.reduce(array, axes, array.dtype, keepdims=True)
     shape = [*x.shape]
-    for is_summed, group in itertools.groupby(range(x.ndim), lambda at: order[at] in axes):
-        first, *rest = group
-        last = first + 1 + len(rest)
-        if is_summed and math.prod(shape[first:last]) > 1:
+    runs = [[*run] for is_summed, run in itertools.groupby(range(x.ndim), lambda at: order[at] in axes) if is_summed]
+    # The longest first, which leaves the least for the others.
+    for run in sorted(runs, key=lambda run: -math.prod([shape[at] for at in run])):
+        first, last = run[0], run[-1] + 1
+        if math.prod(shape[first:last]) > 1:
             x = _summed_middle(x.reshape(math.prod(shape[:first]), -1, math.prod(shape[last:])))
-            shape[first:last] = [1] * (last - first)
+            shape[first:last] = [1] * len(run)
     return x.reshape(shape).transpose(sorted(range(array.ndim), key=order.__getitem__))
 
 
