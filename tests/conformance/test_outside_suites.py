@@ -18,7 +18,7 @@ from support.contractions import expected_einsum, result_dtype
 from support.layouts import poison
 from support.outside_suites import numpy_calls, opt_einsum_calls
 from support.reference import assert_matches
-from support.targets import LT_BACKENDS
+from support.targets import LT_BACKENDS, Size
 
 #: With the least number of calls that must apply, and the size of a sample.
 SUITES = {
@@ -26,6 +26,7 @@ SUITES = {
     "numpy-matmul": (partial(numpy_calls, "matmul"), 300, 12),
     "opt_einsum": (opt_einsum_calls, 100, 8),
 }
+_TINY = 1 << 13
 _KNOWN_KEYWORDS = {"out", "dtype", "order", "casting", "optimize"}
 
 
@@ -151,6 +152,8 @@ def test_every_call_gives_numpys_result(target, suite):
     is_native = target.backend == "native"
     # Refusals do not depend on the backend.
     calls = [call for call in calls if is_native or not call.is_refused]
+    if target.largest == Size.TINY:
+        calls = [call for call in calls if call.is_refused or max(x.size for x in operands_of(call)) <= _TINY]
     wanted = os.environ.get("ANYLT_TEST_CALLS", "kinds" if is_native and target.library == "numpy" else None)
     if wanted == "kinds":
         calls = [*{kind_of(call): call for call in calls}.values()]

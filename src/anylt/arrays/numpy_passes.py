@@ -103,7 +103,11 @@ def summed(array: Any, axes: tuple[int, ...]) -> Any:
             return _sum_of_products((array,), axes)
         return np.add.reduce(array, axes, array.dtype, keepdims=True)
     shape = [*x.shape]
-    runs = [[*run] for is_summed, run in itertools.groupby(range(x.ndim), lambda at: order[at] in axes) if is_summed]
+    runs = [
+        [*run]
+        for is_summed, run in itertools.groupby(range(x.ndim), lambda at: order[at] in axes)
+        if is_summed
+    ]
     # The longest first, which leaves the least for the others.
     for run in sorted(runs, key=lambda run: -math.prod([shape[at] for at in run])):
         first, last = run[0], run[-1] + 1
