@@ -92,16 +92,13 @@ def scattering_seconds(problem: Problem, device: Device) -> float:
     return wasted / Rates.of(device).memory
 
 
-def traffic_seconds(problem: Problem, device: Device) -> float:
-    """Of moving each array once. The results of a batch of thin matrices leave in short runs, which takes longer."""
+def least_product_seconds(problem: Problem, rates: Rates) -> float:
+    """For a vendor's library. In a batch, matrices may not fill its tiles, and thin ones leave in short runs."""
     *read, written = map(problem.bytes_of, range(len(problem.operands)))
-    written += written * _THIN_SIDE // min(problem.m, problem.n) * bool(problem.batch)
-    return copy_seconds((sum(read) + written) // 2, 1, device)
-
-
-def batch_padding(problem: Problem) -> float:
-    """How much more a large product takes in a batch whose matrices do not fill a vendor's tiles."""
-    side = min(problem.m, problem.n)
-    return 1 + (
-        -side % (2 * _TILE_SIDE) / side if problem.batch and min(side, problem.k // 8) > _TILE_SIDE else 0
-    )
+    short, long = sorted(problem.spans)
+    if problem.batch:
+        written += written * _THIN_SIDE // short
+        short += -short % (2 * _TILE_SIDE) * (short > _TILE_SIDE)
+    operations = 2 * problem.batch_size * short * long * problem.k
+    arithmetic = operations / (rates.units * rates.arithmetic(problem.a.dtype))
+    return max(arithmetic, (sum(read) + written) / rates.memory)

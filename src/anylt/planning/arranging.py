@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -18,12 +19,13 @@ from anylt.planning.matrices import offer_on_matrices
 from anylt.planning.passes import copying, finishing, pass_of, pass_offer, stage_for
 from anylt.planning.stages import Stage, Stages, bytes_of
 from anylt.planning.two_passes import bare_product, matmul_offer
+from anylt.probe import capabilities
 from anylt.request import Request
 from anylt.spec import Spec
 
 _ARRAYS = ("a", "b", "out")
 #: Once arrays are copied, the call is no longer one that the vendor could make alone, and ties need not go to it.
-_WITHOUT_FAVOUR = 1.15
+_WITHOUT_FAVOUR = 1.12
 _COPIED = [frozenset(names) for count in range(4) for names in itertools.combinations(_ARRAYS, count)]
 
 
@@ -52,7 +54,7 @@ class _Ways:
         self.backend = backends.backend_named(name)
         self.rejections: list[Rejection] = []
         self._found: list[Offer] = []
-        self._search = self._ranked()
+        self._search, self._searching = self._ranked(), threading.Lock()
 
     def offer(self) -> Offer:
         if (best := next(self._offers(), None)) is None:
@@ -61,10 +63,12 @@ class _Ways:
 
     def _offers(self) -> Iterator[Offer]:
         for index in itertools.count():
-            if index == len(self._found):
-                if (offer := next(self._search, None)) is None:
-                    return
-                self._found.append(offer)
+            # Threads may share a plan, and ask for its algorithms at once.
+            with self._searching:
+                if index == len(self._found):
+                    if (offer := next(self._search, None)) is None:
+                        return
+                    self._found.append(offer)
             yield self._found[index]
 
     def _candidates(self) -> Iterator[Candidate | Rejection]:
@@ -121,8 +125,10 @@ class _Ways:
             offer = matmul_offer(self.name, matrices, self.device, limit)
             extra = cost.scattering_seconds(matrices.problem, self.device)
             if has_copies and self.backend.errs_low:
-                fair = offer.seconds * _WITHOUT_FAVOUR * cost.batch_padding(matrices.problem)
-                fair = max(fair, cost.traffic_seconds(matrices.problem, self.device))
+                rates = cost.Rates.of(self.device, capabilities.of_hardware(self.device.arch).features)
+                fair = _WITHOUT_FAVOUR * max(
+                    offer.seconds, cost.least_product_seconds(matrices.problem, rates)
+                )
                 extra += fair - offer.seconds if fair < LAST_RESORT else 0
             return offer.delayed(extra)
 

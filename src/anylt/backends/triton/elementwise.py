@@ -38,17 +38,7 @@ def _tile_for(problem: Problem, stored: tuple[Stored, ...]) -> Tile:
     width = next((width for width in _WIDTHS if problem.n <= width + width * (width > 4)), _WIDTHS[-1])
     if problem.m < _ELEMENTS // _WIDTHS[-1] and problem.n >= _ELEMENTS:
         width = _ELEMENTS
-    # A reduction only reads, so it needs more of that on its way.
-    is_doubled = (
-        _folds(problem)
-        and max(x.itemsize for x in problem.operands[problem.factors : -1] or problem.operands) <= 2
-    )
-    rows = _ELEMENTS // width
-    return (
-        Tile(rows, 2 * width, 1, 4)
-        if is_doubled and problem.n >= 4 * width
-        else Tile(rows << is_doubled, width, 1, 4)
-    )
+    return Tile(_ELEMENTS // width, width, 1, 4)
 
 
 def tiling_for(problem: Problem, stored: tuple[Stored, ...], device: Device, most_blocks: int) -> Tiling:

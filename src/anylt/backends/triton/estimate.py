@@ -14,6 +14,8 @@ from anylt.spec import FULL_ALIGNMENT
 
 #: By the bytes to which lines are aligned.
 _STRADDLING = {128: 0.0, 64: 0.3, 32: 0.55}
+#: How much longer a step takes that works out the offsets in groups of modes.
+_FOLLOWING_GROUPS = 1.35
 
 
 class Fit(NamedTuple):
@@ -218,6 +220,7 @@ def pace_of(design: Design, kind: Kind, rates: Rates) -> Pace:
     parts = parts_of(a.dtype)
     feeding = 1 + fit.feeding / math.sqrt(elements * parts)
     multiplying = 2e6 * elements * tile.k * feeding / (_arithmetic(design, a.dtype, rates) * fit.efficiency)
+    multiplying *= _FOLLOWING_GROUPS if not routes and (a.is_grouped or b.is_grouped) else 1
     multiplying *= 1 if b.by_rows or design.planes else fit.crossed
     multiplying += tile.k * parts * (tile.m / fit.splitting_a + tile.n * parts / fit.splitting_b)
     # How much larger b is as the kernel loads it.

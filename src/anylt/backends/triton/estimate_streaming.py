@@ -56,6 +56,8 @@ class Fit(NamedTuple):
     run_out: float
     partial_sector: float
     partial_line: float
+    #: What is lost at the end of a single wave, since blocks do not all run at one speed.
+    unevenness: float
     #: How the parts overlap.
     sharpness: float
 
@@ -149,4 +151,4 @@ def microseconds(load: Load, parts: int, rates: Rates) -> float:
     busy = (issuing * tile.warps / 4, multiplying * tile.warps / 4, moving)
     times = (*(blocks * each * cycles for cycles in busy), waves * each * alone, memory)
     fixed = fit.launch + waves * fit.setup + blocks * fit.panel * steps / load.turns * tile.k * tile.n
-    return fixed + reduce(partial(overlapped, sharpness=fit.sharpness), times)
+    return fixed + (1 + fit.unevenness / waves) * reduce(partial(overlapped, sharpness=fit.sharpness), times)

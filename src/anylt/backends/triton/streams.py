@@ -27,7 +27,7 @@ _DEEPEST_STEP, _MOST_COPIES, _MOST_OF_PANEL = {2: 128, 4: 96}, 16, 128
 #: The result gains little from longer runs.
 _LONG_RUN = 1024
 #: From this length on, a run is worth a copy of its own.
-_BULK_RUN = 256
+_BULK_RUN = 2048
 #: The share of shared memory that is left for spreading the boxes over the banks.
 _PADDING = 0.1
 #: A compute unit needs this much on its way from memory.
