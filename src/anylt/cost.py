@@ -28,6 +28,7 @@ _VECTOR_OPERATIONS = 256
 _SECTOR_BYTES, _TILE_SIDE = 32, 64
 #: The side of a batch's matrices at which a vendor's library stores them at half the speed.
 _THIN_SIDE = 24
+_VENDOR_EFFICIENCY = 0.9
 
 
 class Rates(NamedTuple):
@@ -100,5 +101,5 @@ def least_product_seconds(problem: Problem, rates: Rates) -> float:
         written += written * _THIN_SIDE // short
         short += -short % (2 * _TILE_SIDE) * (short > _TILE_SIDE)
     operations = 2 * problem.batch_size * short * long * problem.k
-    arithmetic = operations / (rates.units * rates.arithmetic(problem.a.dtype))
-    return max(arithmetic, (sum(read) + written) / rates.memory)
+    arithmetic = bool(problem.batch) * operations / (rates.units * rates.arithmetic(problem.a.dtype))
+    return max(arithmetic, (sum(read) + written) / rates.memory) / _VENDOR_EFFICIENCY

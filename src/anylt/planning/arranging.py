@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from anylt import backends, cost
-from anylt.backends.base import LAST_RESORT, Candidate, Copy, Knob, Offer, Rejection
+from anylt.backends.base import Candidate, Copy, Knob, Offer, Rejection
 from anylt.backends.staging import empty_offer
 from anylt.device import Device
 from anylt.epilogue import BARE, DOT
@@ -24,9 +24,9 @@ from anylt.request import Request
 from anylt.spec import Spec
 
 _ARRAYS = ("a", "b", "out")
-#: Once arrays are copied, the call is no longer one that the vendor could make alone, and ties need not go to it.
-_WITHOUT_FAVOUR = 1.12
 _COPIED = [frozenset(names) for count in range(4) for names in itertools.combinations(_ARRAYS, count)]
+#: Estimates err by more than this share, so a copy that the kernel could do without must gain more.
+_DOUBT = 0.03
 
 
 def offer_of(name: str, request: Request, device: Device, workspace_limit: int) -> Offer:
@@ -116,7 +116,8 @@ class _Ways:
 
     def _product(self, request: Request, grouped: bool, limit: int, has_copies: bool) -> Offer:
         if grouped:
-            return self.backend.offer(request, self.device, limit)
+            offer = self.backend.offer(request, self.device, limit)
+            return offer.delayed(_DOUBT * offer.seconds * has_copies)
         summed = [axis for mode in request.modes if mode.role == "k" for axis in mode.axes]
         if request.constraints.batch_invariant and summed != sorted(summed, reverse=True):
             raise Unsupported("batch_invariant=True sums in the order of the labels")
@@ -124,12 +125,10 @@ class _Ways:
         def offer_for(matrices: Request) -> Offer:
             offer = matmul_offer(self.name, matrices, self.device, limit)
             extra = cost.scattering_seconds(matrices.problem, self.device)
+            # With copies, the call is no longer one that the vendor could make alone, and ties need not go to it.
             if has_copies and self.backend.errs_low:
                 rates = cost.Rates.of(self.device, capabilities.of_hardware(self.device.arch).features)
-                fair = _WITHOUT_FAVOUR * max(
-                    offer.seconds, cost.least_product_seconds(matrices.problem, rates)
-                )
-                extra += fair - offer.seconds if fair < LAST_RESORT else 0
+                extra += max(cost.least_product_seconds(matrices.problem, rates) - offer.seconds, 0)
             return offer.delayed(extra)
 
         return offer_on_matrices(offer_for, request)

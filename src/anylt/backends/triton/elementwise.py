@@ -38,6 +38,9 @@ def _tile_for(problem: Problem, stored: tuple[Stored, ...]) -> Tile:
     width = next((width for width in _WIDTHS if problem.n <= width + width * (width > 4)), _WIDTHS[-1])
     if problem.m < _ELEMENTS // _WIDTHS[-1] and problem.n >= _ELEMENTS:
         width = _ELEMENTS
+    elif _folds(problem) and not problem.out.column and problem.n >= 2 * _ELEMENTS:
+        # No other block reads the neighbouring memory at the same time.
+        width = _ELEMENTS // 2
     return Tile(_ELEMENTS // width, width, 1, 4)
 
 

@@ -15,7 +15,7 @@ from anylt.spec import FULL_ALIGNMENT
 #: By the bytes to which lines are aligned.
 _STRADDLING = {128: 0.0, 64: 0.3, 32: 0.55}
 #: How much longer a step takes that works out the offsets in groups of modes.
-_FOLLOWING_GROUPS = 1.35
+_FOLLOWING_GROUPS = 1.1
 
 
 class Fit(NamedTuple):

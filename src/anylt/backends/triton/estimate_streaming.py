@@ -41,6 +41,8 @@ class Fit(NamedTuple):
     step_wait: float
     box_wait: float
     latency: float
+    #: The same for each sector of a box that leaves.
+    leaving: float
     #: A compute unit's cycles for a sector and for a line that is read, and for those that are written.
     sector_in: float
     line_in: float
@@ -130,6 +132,8 @@ def microseconds(load: Load, parts: int, rates: Rates) -> float:
     issuing += fit.draining * load.pieces + fit.bulk_store * load.bulk_stores + fit.ending * load.ends
     multiplying = steps * tile.n * tile.k / 2 * fit.multiplying
     alone = issuing * fit.stalling * (tile.warps / 4) ** 0.5 + multiplying * tile.warps / 4 + fit.box_wait
+    # In bulk, a box leaves while the next one's first tile is multiplied.
+    alone += fit.leaving * load.written[1] * (1 - bool(load.bulk_stores) / load.turns)
     alone = overlapped(alone + steps * fit.step_wait, steps * fit.latency / (load.stages - 1), 2)
     moving = fit.sector_in * load.read[1] + fit.line_in * load.read[2]
     moving += (fit.sector_out * load.written[1] + fit.line_out * load.written[2]) * (

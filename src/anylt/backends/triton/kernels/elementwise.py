@@ -26,7 +26,7 @@ def _fold(
     total = tl.full(zeros.shape, nothing, dtype)
     down = tl.cdiv(sides[0] - top, tiles.down * zeros.shape[0])
     across = tl.cdiv(sides[1] - left, tiles.across * zeros.shape[1])
-    for turn in tl.range(0, down * across, num_stages=3):
+    for turn in tl.range(0, down * across, loop_unroll_factor=2):
         row = top + turn // across * tiles.down * zeros.shape[0]
         column = left + turn % across * tiles.across * zeros.shape[1]
         inputs = load_inputs(ending.inputs, (outer, inner, row, column, rows, columns))
