@@ -3,6 +3,7 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import anylt as lt
@@ -10,7 +11,10 @@ from anylt.backends.triton import backend
 from anylt.backends.triton.arguments import Divisor
 from anylt.planning import plan as planning
 from kernels.compiled import compiled
+from support.cases import cases, random_values
+from support.contractions import Contraction, Einsum, check, widened
 from support.kernels import GPUS, needs_triton
+from support.layouts import Layout, Placed
 
 pytestmark = needs_triton
 
@@ -67,3 +71,59 @@ def test_threads_can_list_one_plans_algorithms_at_once(planned):
     expected, shared = planned(*arguments)[0].algorithms(), planned(*arguments)[0]
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda _: shared.algorithms(), range(4))) == [expected] * 4
+
+
+_EVEN, _ODD = (
+    dict(zip("abcdef", (24, 12, 8, 20, 12, 16), strict=True)),
+    dict(zip("abcdef", (23, 7, 9, 17, 11, 13), strict=True)),
+)
+IN_PLACE = {
+    "bfloat16": Einsum("fcea,edfb->dcba", _EVEN, "bfloat16"),
+    "float16-odd": Einsum("acfe,dbfe->cadb", _ODD, "float16"),
+    "float32": Einsum("acef,edbf->dcba", _EVEN),
+    "complex64-odd": Einsum("fcea,bdef->dabc", _ODD, "complex64"),
+}
+
+
+def families_in_place(plan):
+    """One algorithm for each kernel and each way in which it gets its operands."""
+    families = {}
+    for algorithm in plan.algorithms():
+        knobs = dict(algorithm.knobs)
+        if knobs.get("grouped") and "copied" not in knobs:
+            families.setdefault(
+                (algorithm.kernel, *map(knobs.get, ("packed", "planes", "transposed"))), algorithm
+            )
+    return list(families.values())
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+@pytest.mark.on(library="torch", backend="triton")
+@cases(IN_PLACE)
+def test_every_kernel_follows_groups(target, case):
+    call = Contraction(target, case)
+    exact = call.expected.values
+    c = random_values(np.random.default_rng(0), exact.shape, case.dtype, whole=True)
+    term = Placed(target.arrays, c, Layout(order=(2, 0, 3, 1))).array
+    plan = target.plan(case.equation, *call.operands, c=term)
+    algorithms = families_in_place(plan)
+    assert len(algorithms) > 2
+    for algorithm in algorithms:
+        call.verify(plan.with_algorithm(algorithm)(*call.operands, c=term), exact + widened(c))
+
+
+@pytest.mark.gpu
+@pytest.mark.on(library="torch", backend="triton")
+@cases(
+    {
+        "runs-of-eight": Einsum("abcd->dbac", {"a": 24, "b": 20, "c": 16, "d": 40}, "bfloat16"),
+        "runs-of-two": Einsum("abcde->ceadb", {"a": 12, "b": 6, "c": 20, "d": 10, "e": 14}, "float16"),
+        "fastest-kept": Einsum("abcd->cbad", {"a": 24, "b": 20, "c": 36, "d": 12}),
+        "complex": Einsum("abcd->bdac", {"a": 24, "b": 20, "c": 16, "d": 40}, "complex64"),
+        "long-rows": Einsum("ab->a", {"a": 41, "b": 5128}, "bfloat16"),
+        "alternate-axes": Einsum("abcd->db", {"a": 24, "b": 20, "c": 16, "d": 40}, "float16"),
+    }
+)
+def test_aligned_passes(target, case):
+    check(target, case)

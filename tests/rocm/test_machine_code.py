@@ -7,6 +7,7 @@ import pytest
 
 from anylt import ops
 from anylt.backends.triton import kernels, portable_tiles
+from anylt.backends.triton.ranking import ranked
 from anylt.backends.triton.space import Space
 from anylt.binding import bind
 from anylt.dtypes import ITEMSIZE
@@ -14,6 +15,7 @@ from anylt.planning.arguments import gather
 from anylt.probe import capabilities
 from anylt.probe.architectures import typical_device
 from anylt.spec import Spec
+from anylt.subscripts import Subscripts
 from kernels.compiled import compiled
 from support.cases import Case
 from support.kernels import launches_of, needs_triton, points_of, tile_size
@@ -35,7 +37,7 @@ _PRODUCTS = {
     "int64": (None, None),
 }
 #: Kernels that need features which no AMD GPU has.
-_NVIDIAS_ONLY = {"hopper", "hopper_split", "planes"}
+_NVIDIAS_ONLY = {"hopper", "hopper_split", "planes", "streaming"}
 
 
 def aligned(dtype):
@@ -147,6 +149,22 @@ def test_a_users_function_fits(arch):
     device = typical_device(arch)
     for point in function_points(device):
         assert [compiled_to_fit(launch, device) for launch in launches_of(point, device)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ARCHS)
+def test_a_contraction_in_place_and_a_permutation_fit(arch):
+    device = typical_device(arch)
+    for labels, output in (
+        ({"a": (0, 4, 1, 5), "b": (3, 5, 2, 4)}, (2, 1, 3, 0)),
+        ({"a": (0, 1, 2, 3)}, (3, 1, 0, 2)),
+    ):
+        specs = dict.fromkeys(labels, Spec((24,) * 4, "float16"))
+        request = bind(
+            specs, linear=False, subscripts=Subscripts((*labels.items(),), output), promote=max
+        ).request
+        _, point = next(ranked(Space(request.problem, device, capabilities.features(arch))))
+        assert request.problem.is_grouped and [compiled_to_fit(x, device) for x in launches_of(point, device)]
 
 
 @pytest.mark.slow
