@@ -8,7 +8,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support.targets import Size, present_targets  # noqa: E402
+from support.targets import Size, present_targets, why_no_opencl  # noqa: E402
 
 
 def pytest_configure(config):
@@ -18,6 +18,11 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(directory, ignore_errors=True))
     if config.getoption("numprocesses", None):
         os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_terminal_summary(terminalreporter):
+    if reason := why_no_opencl():
+        terminalreporter.write_line(f"The opencl backend was not tested: {reason}")
 
 
 def _is_wanted(target, test):

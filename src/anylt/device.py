@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Location(NamedTuple):
-    """Where an array lives: the runtime ("cpu", "cuda", "hip" or a framework's own name) and its ordinal."""
+    """Where an array lives: the runtime ("cpu", "cuda", "hip", "opencl" or a framework's own name) and its ordinal."""
 
     runtime: str
     ordinal: int = 0
@@ -15,6 +15,7 @@ class Location(NamedTuple):
 
 
 HOST = Location("cpu")
+OPENCL = "opencl"
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def rows_of(call, rows):
 
 
 @pytest.mark.slow
-@pytest.mark.on(backend=("triton", "native", None))
+@pytest.mark.on(backend=("triton", "opencl", "native", None))
 @cases(WEIGHTS)
 def test_a_row_has_the_same_bits_in_any_company(target, case):
     most = 4200 if target.on_gpu and target.backend != "native" else 70
@@ -71,7 +71,7 @@ def test_every_algorithm_gives_the_same_bits(target, case):
     assert len(results) == 1
 
 
-@pytest.mark.on(backend=("triton", "native", None))
+@pytest.mark.on(backend=("triton", "opencl", "native", None))
 def test_batches_and_broadcasting(target):
     Call(target, Case((2, 1, 3, 40), (3, 40, 8), "float32", bias=(8,), c=(2, 1, 3, 1), **_OPTIONS)).check()
     Call(target, Case((40,), (2, 40, 8), "complex64", **_OPTIONS)).check()

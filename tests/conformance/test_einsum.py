@@ -213,7 +213,7 @@ def test_a_function_with_inputs_and_reductions(target, case):
                 call.verify(result, expected)
 
 
-@pytest.mark.on(backend=("triton", "native", None))
+@pytest.mark.on(backend=("triton", "opencl", "native", None))
 @pytest.mark.parametrize("equation", ["icd,bdac->bia", "iab,bd,dac->ic"])
 def test_a_rows_bits_do_not_depend_on_the_other_rows(target, equation):
     call = Contraction(target, Einsum(equation, {"i": 37}, options={"batch_invariant": True}), whole=False)
@@ -279,7 +279,7 @@ def test_tensordot(target, axes):
     call.verify(lt.tensordot(*call.operands, axes, **call.options), np.tensordot(*call.values, axes))
 
 
-@pytest.mark.on(backend=("triton", "native", None))
+@pytest.mark.on(backend=("triton", "opencl", "native", None))
 def test_transpose(target):
     call = Contraction(target, Einsum("abc->cba"))
     for axes in (None, *itertools.permutations((0, -2, 2))):
@@ -289,7 +289,7 @@ def test_transpose(target):
     assert call.placed[0].is_untouched()
 
 
-@pytest.mark.on(backend=("native", None))
+@pytest.mark.on(backend=("opencl", "native", None))
 def test_numbers_are_operands(target):
     call = Contraction(target, Einsum("ij->ji"))
     for number in (2, -0.5, np.float32(4), np.array(3, "int8"), 1j):

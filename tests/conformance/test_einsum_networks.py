@@ -144,7 +144,7 @@ def test_thousands_of_operands(target):
 
 
 @pytest.mark.size(Size.MEDIUM)
-@pytest.mark.on(backend=("triton", None, "native"))
+@pytest.mark.on(backend=("triton", "opencl", None, "native"))
 def test_many_axes_of_two(target):
     # PyTorch's own kernels take 25 axes on a GPU.
     rank, rng = 28 if target.on_gpu and target.backend != "native" else 20, np.random.default_rng(0)

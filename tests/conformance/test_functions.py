@@ -15,7 +15,7 @@ from support.reference import ACTIVATIONS, GATES
 from support.targets import Size
 
 functions = pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS.keys())
-own_backends = pytest.mark.on(backend=("triton", "native", None))
+own_backends = pytest.mark.on(backend=("triton", "opencl", "native", None))
 
 
 def upload(target, values, dtype="float16"):

@@ -57,7 +57,11 @@ def count_wrong_elements(target, a_shape, b_shape, dtype):
     target.matmul(
         _repeated(arrays, a, length), _repeated(arrays, b, length) if b_repeats else arrays.upload(b), out=out
     )
-    return int(sum((part != values).sum() for part, values in _blocks(arrays, out, expected)))
+    pairs = _blocks(arrays, out, expected)
+    if target.library == "pyopencl":
+        # Its own comparisons know few dtypes.
+        pairs = (map(arrays.download, pair) for pair in pairs)
+    return int(sum((part != values).sum() for part, values in pairs))
 
 
 @pytest.mark.slow

@@ -161,6 +161,10 @@ def test_explain_accounts_for_every_candidate(target):
 def test_explain_names_the_copies(target):
     assert Call(target, Case(dtype="float32")).plan().explain().data["copies"] == []
     explanation = Call(target, Case(dtype="float32", dtypes={"a": "float16"})).plan().explain()
+    if target.backend == "opencl":
+        # Its kernels convert as they read.
+        assert explanation.data["copies"] == []
+        return
     (copy,) = explanation.data["copies"]
     assert (copy["operand"], copy["nbytes"]) == ("a", M * K * 4)
     assert copy["reason"] in explanation

@@ -14,7 +14,9 @@ from support.targets import Size
 M, N, K = 72, 136, 104
 INFO = np.finfo(np.float32)
 singles = pytest.mark.parametrize("dtype", ["float32", "complex64"])
-pytestmark = pytest.mark.on(library=("numpy", "torch"), backend=("triton", "native", None))
+pytestmark = pytest.mark.on(
+    library=("numpy", "torch", "pyopencl"), backend=("triton", "opencl", "native", None)
+)
 
 
 def plans_of(call):

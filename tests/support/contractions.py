@@ -143,7 +143,7 @@ class Contraction:
 
     def verify(self, result, values=None):
         """Check a result that anylt allocated. `values` replace the expected ones, and are exact."""
-        assert type(result) is self.arrays.array_type
+        assert isinstance(result, self.arrays.array_type)
         assert self.arrays.device_of(result) == self.target.device
         assert self.arrays.is_contiguous(result)
         expected = self.expected if values is None else Expected(self.result, np.asarray(values), None)

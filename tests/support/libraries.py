@@ -1,6 +1,7 @@
 """The few things that tests do with arrays, for each array library. None goes through anylt."""
 
 import gc
+from functools import cache
 
 import ml_dtypes
 import numpy as np
@@ -172,4 +173,75 @@ class CupyArrays:
         return result, graph.launch
 
 
-LIBRARIES = {"numpy": NumpyArrays, "torch": TorchArrays, "cupy": CupyArrays}
+@cache
+def opencl_queue(device):
+    import pyopencl
+
+    from anylt.runtime.opencl import all_devices
+
+    return pyopencl.CommandQueue(pyopencl.Context([all_devices()[int(device.partition(":")[2])]]))
+
+
+@cache
+def _assignable_array_type():
+    from pyopencl.array import Array
+
+    class Assignable(Array):
+        """With what tests use of other libraries' arrays. pyopencl's take no strided assignment."""
+
+        def swapaxes(self, first, second):
+            axes = list(range(self.ndim))
+            axes[first], axes[second] = axes[second], axes[first]
+            return self.transpose(axes)
+
+        def __setitem__(self, index, value):
+            view = self[index]
+            memory, image, on_device = host_image(view)
+            image[...] = PyopenclArrays.download(value) if isinstance(value, Array) else value
+            on_device.set(memory)
+
+    return Assignable
+
+
+def host_image(array):
+    """A copy of the bytes that a pyopencl array spans, the array among them, and those bytes on the device."""
+    from pyopencl.array import Array
+
+    reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
+    before, count = -sum(x for x in reaches if x < 0), sum(map(abs, reaches)) + array.dtype.itemsize
+    place = {"data": array.base_data, "offset": array.offset - before, "events": array.events}
+    on_device = Array(array.queue, count, np.uint8, **place)
+    memory = on_device.get()
+    return memory, np.ndarray(array.shape, array.dtype, memory, before, array.strides), on_device
+
+
+class PyopenclArrays(NumpyArrays):
+    def __init__(self, device):
+        from pyopencl.array import Array
+
+        self.device, self.array_type, self.queue = device, Array, opencl_queue(device)
+
+    def upload(self, values):
+        values = np.array(values, order="C")
+        array = self.empty(values.shape, values.dtype.name)
+        if values.size:
+            array[...] = values
+        return array
+
+    @staticmethod
+    def download(array):
+        return host_image(array)[1].copy() if array.size else np.empty(array.shape, array.dtype)
+
+    def empty(self, shape, dtype):
+        return _assignable_array_type()(self.queue, shape, host_dtype(dtype))
+
+    def view(self, flat, offset, shape, strides):
+        size, memory = flat.dtype.itemsize, {"data": flat.base_data, "events": flat.events}
+        placement = {"offset": offset * size, "strides": tuple(s * size for s in strides)}
+        return type(flat)(self.queue, shape, flat.dtype, **memory, **placement)
+
+    def device_of(self, array):
+        return self.device if array.queue == self.queue else "another queue"
+
+
+LIBRARIES = {"numpy": NumpyArrays, "pyopencl": PyopenclArrays, "torch": TorchArrays, "cupy": CupyArrays}

@@ -42,11 +42,11 @@ class Target:
 
     @property
     def on_gpu(self):
-        return self.device != "cpu"
+        return self.device.startswith("cuda")
 
     @property
     def runtime(self):
-        return gpu_runtime(self.library) if self.on_gpu else "cpu"
+        return gpu_runtime(self.library) if self.on_gpu else self.device.partition(":")[0]
 
     @property
     def location(self):
@@ -79,7 +79,7 @@ def gpu_runtime(library):
 
 @cache
 def gpu_count(library):
-    if library == "numpy" or not is_installed(library):
+    if library in ("numpy", "pyopencl") or not is_installed(library):
         return 0
     module = importlib.import_module(library)
     if library == "torch":
@@ -100,6 +100,16 @@ def _gpu_backends(library):
 
 
 @cache
+def opencl_device():
+    """The first, or None. It is looked for in a subprocess."""
+    return next((str(x.location) for x in lt.devices() if x.location.runtime == "opencl"), None)
+
+
+def why_no_opencl():
+    return "" if opencl_device() else lt.supports("opencl").reason
+
+
+@cache
 def present_targets():
     targets = [Target(library, "cpu", "native", Size.MEDIUM) for library in ("numpy", "torch")]
     if is_installed("triton") and not any(map(gpu_count, ("torch", "cupy"))):
@@ -110,4 +120,6 @@ def present_targets():
         for library in ("torch", "cupy")
         if backend in _gpu_backends(library)
     ]
+    if opencl_device():
+        targets.append(Target("pyopencl", opencl_device(), "opencl", Size.MEDIUM))
     return [target for target in targets if is_installed(target.library)]

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import anylt
+from anylt.probe import opencl
 
 MI300X = {
     "gfx_target_version": 90402,
@@ -51,9 +52,12 @@ class Machine:
         self.set(
             ANYLT_CACHE_DIR=root / "cache",
             ANYLT_KFD_TOPOLOGY=self.nodes,
+            OCL_ICD_VENDORS=root,
             FAKE_LOG=write(root / "log"),
             PYTHONPATH=Path(anylt.__file__).parents[1],
         )
+        # An earlier test may have started the real drivers in this process.
+        monkeypatch.setattr(opencl, "_started", opencl.Listing)
         self._generation = 0
         self.nvidia()
 

@@ -84,7 +84,7 @@ def test_every_yes_runs_and_every_no_is_refused(target):
 
 @on_a_gpu
 def test_devices_agree_with_the_driver():
-    *gpus, cpu = lt.devices()
+    *gpus, cpu = (device for device in lt.devices() if device.location.runtime != "opencl")
     assert (len(gpus), str(cpu.location)) == (gpu_count("torch"), "cpu")
     for index, gpu in enumerate(gpus):
         live = device_at(resolve_location(index))

@@ -7,8 +7,13 @@ from typing import Any
 from anylt.arrays.base import LIBRARY_OF_TYPE, Library
 from anylt.errors import InvalidInput, Unsupported
 
-_ADAPTERS = {"numpy.ndarray": "numpy", "torch.Tensor": "torch", "cupy.ndarray": "cupy"}
-_UNSUPPORTED = {"jax": "JAX", "jaxlib": "JAX", "pyopencl": "pyopencl"}
+_ADAPTERS = {
+    "numpy.ndarray": "numpy",
+    "torch.Tensor": "torch",
+    "cupy.ndarray": "cupy",
+    "pyopencl.Array": "pyopencl",
+}
+_UNSUPPORTED = {"jax": "JAX", "jaxlib": "JAX"}
 
 
 def library_named(name: str) -> Library:
@@ -39,5 +44,7 @@ def _find_library(kind: type, argument: str) -> Library:
             library.check_type(kind, argument)
             return library
         if package in _UNSUPPORTED:
-            raise Unsupported(f"{argument} is a {_UNSUPPORTED[package]} array; use NumPy, PyTorch or CuPy")
-    raise InvalidInput(f"{argument} is a {kind.__name__}; pass a NumPy, PyTorch or CuPy array")
+            raise Unsupported(
+                f"{argument} is a {_UNSUPPORTED[package]} array; use NumPy, PyTorch, CuPy or pyopencl"
+            )
+    raise InvalidInput(f"{argument} is a {kind.__name__}; pass a NumPy, PyTorch, CuPy or pyopencl array")

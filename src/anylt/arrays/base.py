@@ -47,6 +47,10 @@ class Library(ABC):
         """`stream`, for a caller that holds no array; None if the library is not using GPUs."""
         return None
 
+    def surrounding(self, execute: Callable[..., Any]) -> Callable[..., Any]:
+        """An executor, with what the library needs around each call."""
+        return execute
+
     # Describing arrays
 
     @abstractmethod
@@ -84,6 +88,16 @@ class Library(ABC):
     def temporary(self, shape: tuple[int, ...], dtype: str, location: Location) -> Any:
         """An array that may be dropped once its work is queued on the current stream, even in a captured graph."""
         return self.allocator(shape, dtype, location)()
+
+    def constant(self, value: complex, dtype: str, beside: Any) -> Any:
+        """A temporary with no axes, for a call with the array `beside`."""
+        array = self.temporary((), dtype, self.location(beside))
+        with self.computing(self.location(beside)):
+            self.fill(array, value)
+        return array
+
+    def fill(self, array: Any, value: complex) -> None:
+        array[...] = value
 
     @abstractmethod
     def assign(self, destination: Any, source: Any) -> None:

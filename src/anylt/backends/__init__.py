@@ -9,6 +9,7 @@ _MODULES = {
     "triton": "anylt.backends.triton.backend",
     "cublaslt": "anylt.backends.blaslt.backend",
     "hipblaslt": "anylt.backends.blaslt.backend",
+    "opencl": "anylt.backends.opencl.backend",
     "native": "anylt.backends.native.backend",
 }
 NAMES = tuple(_MODULES)

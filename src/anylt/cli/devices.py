@@ -6,6 +6,7 @@ from typing import Any
 import typer
 
 from anylt.cli.bench_options import Json
+from anylt.device import OPENCL
 from anylt.probe import inventory
 from anylt.probe.fleet import Entry
 from anylt.support.api import supports
@@ -14,7 +15,8 @@ _SERVING_BACKENDS = ("cublaslt", "hipblaslt", "triton", "native")
 
 
 def _described(index: int, entry: Entry) -> dict[str, Any]:
-    answers = {backend: supports(backend, device=index)._asdict() for backend in _SERVING_BACKENDS}
+    backends = ("opencl",) if entry.device.location.runtime == OPENCL else _SERVING_BACKENDS
+    answers = {backend: supports(backend, device=index)._asdict() for backend in backends}
     figures = vars(entry.device) | {"location": str(entry.device.location)}
     return {"index": index, **figures, "caveat": entry.caveat, "backends": answers}
 

@@ -14,7 +14,7 @@ Buildable = Annotated[bool, typer.Option("--buildable", help="Ask what can be bu
 
 
 def supports(
-    backend: Annotated[str, typer.Argument(help="cublaslt, hipblaslt, hiptensor, triton or native.")],
+    backend: Annotated[str, typer.Argument(help="cublaslt, hipblaslt, hiptensor, triton, opencl or native.")],
     arch: Annotated[str | None, typer.Option(help="Such as gfx942 or sm_90; no GPU is needed.")] = None,
     device: options.Device = None,
     feature: Annotated[str | None, typer.Option(help="One of those that `anylt caps` lists.")] = None,

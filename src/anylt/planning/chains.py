@@ -16,7 +16,8 @@ from anylt.networks import Node, labels_in
 from anylt.planning.arguments import Arguments, Described, describe
 from anylt.planning.contractions import Contraction
 from anylt.planning.options import parse_options
-from anylt.planning.plan import Selected, bound_to, located, selected_for
+from anylt.planning.placing import located
+from anylt.planning.plan import Selected, bound_to, selected_for
 from anylt.spec import MAX_RANK, Spec
 from anylt.subscripts import Subscripts
 from anylt.tracing import trace

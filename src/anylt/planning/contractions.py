@@ -64,10 +64,8 @@ def named_operands(operands: Iterable[Any]) -> dict[str, Any]:
             dtype = dtypes.epilogue_dtype(common, "complex64") if own == "complex128" else own
         else:
             dtype = common
-        named[name] = library.temporary((), dtype, library.location(example))
         try:
-            with library.computing(library.location(example)):
-                named[name][...] = number
+            named[name] = library.constant(number, dtype, example)
         except (OverflowError, RuntimeError, ValueError):
             raise InvalidInput(f"{name} is {number}, which {dtype} cannot hold; pass it as alpha") from None
     return named

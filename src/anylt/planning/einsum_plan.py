@@ -100,7 +100,7 @@ class EinsumPlan(Plan):
         return guard_by_fingerprints(arrays) if len(self._steps) > 1 else super()._guard(library, arrays)
 
     def executor(self, library: Library, arrays: tuple[Any, ...]) -> Executor:
-        execute = self._executor(library, arrays)
+        execute = library.surrounding(self._executor(library, arrays))
         # The numbers of a function that the caller did not give.
         added = self._steps[-1]._scalars[len(self._scalars) :]
         return (lambda arrays, scalars: execute(arrays, scalars + added)) if added else execute

@@ -13,7 +13,6 @@ from anylt import backends, dtypes
 from anylt.errors import BackendNotFound, InvalidInput
 from anylt.request import PRECISIONS, Constraints
 
-_UNSUPPORTED_BACKENDS = ("opencl",)
 _NAMES = (
     "out",
     "out_dtype",
@@ -71,8 +70,7 @@ def _checked_constraints(given: Mapping[str, Any]) -> Constraints:
 def _checked_backend(name: Any) -> str | None:
     if name is None or name in backends.NAMES:
         return name  # type: ignore[no-any-return]
-    problem = "is not part of this version of anylt" if name in _UNSUPPORTED_BACKENDS else "does not exist"
-    raise BackendNotFound(f"backend={name!r} {problem}; use one of {', '.join(backends.NAMES)}, or None")
+    raise BackendNotFound(f"backend={name!r} does not exist; use one of {', '.join(backends.NAMES)}, or None")
 
 
 def checked_workspace_limit(limit: Any) -> int | None:

@@ -68,7 +68,7 @@ def stage_for(
 ) -> Stage:
     """For a pass `beside` that backend's product. `places` are those of its inputs and results."""
     offers, reasons = [], []
-    for name in dict.fromkeys((beside if beside == "native" else "triton", "native")):
+    for name in (beside,) if beside in ("native", "opencl") else ("triton", "native"):
         try:
             offers.append(pass_offer(name, request, device, workspace_limit))
         except (BackendNotFound, Unsupported) as error:

@@ -5,21 +5,24 @@ from functools import cache
 from itertools import zip_longest
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
+
 from anylt.arrays.base import Library, guard_by_fingerprints
 from anylt.arrays.presplit import Presplit, values_of
 from anylt.backends.base import Algorithm, Candidate, Launcher, Piece, Scalars
 from anylt.binding import TERMS, Binding, bind
 from anylt.composing import input_name
-from anylt.device import HOST, Device, Location
+from anylt.device import HOST, OPENCL, Device, Location
 from anylt.errors import InvalidInput, Unsupported
 from anylt.planning.arguments import Arguments, Described, describe, named_arrays, named_factors, split_inputs
 from anylt.planning.executor import Bound, Executor, allocating, writing
 from anylt.planning.explanation import Explanation, explain
 from anylt.planning.options import Options, checked_workspace_limit, parse_options, scalar_for
+from anylt.planning.placing import is_movable, located
 from anylt.planning.recording import recorded
 from anylt.planning.selection import Choice, Selection
 from anylt.planning.viewing import on_callers_arrays
-from anylt.probe.live import device_at, resolve_location
+from anylt.probe.live import device_at
 from anylt.request import operand_names
 from anylt.spec import Spec
 
@@ -212,7 +215,7 @@ class Plan:
     def _check(self, arguments: Mapping[str, Any]) -> Library:
         specs, library, location = describe(arguments, specs_allowed=False)
         assert library is not None
-        if location != self.device.location:
+        if location != self.device.location and not is_movable(library, self.device.location):
             raise InvalidInput(
                 f"the arrays are on {location}, but the plan's device is {self.device.location}; "
                 f"move them, or plan with device='{location}'"
@@ -239,14 +242,16 @@ class Plan:
             return lambda arrays, scalars: execute((*map(values_of, arrays),), scalars)
         bound = self.bound()
         if len(arrays) == self._input_count:
-            return allocating(bound, library)
-        return writing(bound, library, arrays, self._choice.candidate.in_place, cache(self._for_dense))
+            return library.surrounding(allocating(bound, library))
+        in_place = self._choice.candidate.in_place
+        return library.surrounding(writing(bound, library, arrays, in_place, cache(self._for_dense)))
 
     def bound(self) -> Bound:
         return self._bound(self._binding, self._choice)
 
     def _bound(self, binding: Binding, choice: Choice) -> Bound:
-        location = self.device.location
+        # As on the host, launchers for OpenCL take the arrays themselves, whose guards cover alignment.
+        location = HOST if self.device.location.runtime == OPENCL else self.device.location
         launch = recorded(on_callers_arrays(choice.launch, binding, location), binding.request)
         return Bound(binding, location, launch)
 
@@ -254,7 +259,7 @@ class Plan:
         dense, choice, selection = self._binding.with_dense_outputs(), self._choice, self._selection
         if dense.specs != self._specs:
             choice = Selection(
-                dense.request, self.device, selection.forced, selection.workspace_limit
+                dense.request, self.device, selection.forced, selection.workspace_limit, selection.from_host
             ).choose()
         return self._bound(dense, choice).launch
 
@@ -289,20 +294,11 @@ def bound_to(
     )
 
 
-def located(described: Described, options: Options) -> Location:
-    location = described.location
-    if options.device is not None or location is None:
-        wanted = resolve_location(options.device)
-        if location not in (None, wanted):
-            raise InvalidInput(
-                f"device={options.device!r} is {wanted}, but the arrays are on {location}; move them"
-            )
-        location = wanted
-    return location
-
-
 def selected_for(arguments: Arguments, binding: Binding, location: Location, options: Options) -> Selected:
-    selection = Selection(binding.request, device_at(location), options.backend, options.workspace_limit)
+    from_host = any(isinstance(values_of(array), np.ndarray) for array in arguments.arrays.values())
+    selection = Selection(
+        binding.request, device_at(location), options.backend, options.workspace_limit, from_host
+    )
     return Selected(selection, binding, arguments.scalars, arguments.number_names)
 
 

@@ -8,7 +8,7 @@ from anylt import backends
 from anylt.backends.base import LAST_RESORT, Candidate, Launcher, NotCompiled, Offer, Rejection
 from anylt.device import Device
 from anylt.errors import BackendNotFound, Unsupported
-from anylt.planning.arranging import offer_of
+from anylt.planning.placing import offer_at
 from anylt.request import Request
 from anylt.tuned import store
 
@@ -34,9 +34,14 @@ class Choice(NamedTuple):
 
 class Selection:
     def __init__(
-        self, request: Request, device: Device, forced: str | None, workspace_limit: int | None
+        self,
+        request: Request,
+        device: Device,
+        forced: str | None,
+        workspace_limit: int | None,
+        from_host: bool = False,
     ) -> None:
-        self.request, self.device, self.forced = request, device, forced
+        self.request, self.device, self.forced, self.from_host = request, device, forced, from_host
         #: The options that narrow the choice, as they were given.
         self.limits = {"backend": forced, "workspace_limit": workspace_limit}
         if workspace_limit is None:
@@ -53,7 +58,7 @@ class Selection:
                 self._declined.append(Rejection(name, f"backend={forced!r} was asked for"))
                 continue
             try:
-                offers.append((name, offer_of(name, request, device, workspace_limit)))
+                offers.append((name, offer_at(name, request, device, workspace_limit, from_host)))
             except (BackendNotFound, Unsupported) as error:
                 if forced:
                     raise type(error)(self._refusal(str(error))) from None
@@ -154,7 +159,7 @@ class Selection:
                 if isinstance(error, NotCompiled):
                     name = verdict.algorithm.backend
                     self._cache_misses[name] = self._cache_misses.get(name, 0) + 1
-        raise Unsupported(self._refusal("; ".join(reasons[:4])))
+        raise Unsupported(self._refusal("; ".join(reasons[: len(backends.NAMES)])))
 
     def choice_of(self, candidate: Candidate, launch: Launcher, tuned: "Entry | None" = None) -> Choice:
         for _, offer in self._offers:

@@ -49,7 +49,7 @@ def on_callers_arrays(launch: Launcher, binding: Binding, location: Location) ->
 
 def _filling(index: int, reduction: str, dtype: str) -> Callable[[Library, Sequence[Any]], None]:
     def fill(library: Library, arrays: Sequence[Any]) -> None:
-        arrays[index][...] = REDUCTIONS[reduction].identity_in(dtype)
+        library.fill(arrays[index], REDUCTIONS[reduction].identity_in(dtype))
 
     return fill
 

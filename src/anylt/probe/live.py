@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from anylt.device import Device, Location
-from anylt.errors import Error, InvalidInput
+from anylt.device import OPENCL, Device, Location
+from anylt.errors import BackendNotFound, Error, InvalidInput
 from anylt.probe import inventory
 from anylt.probe.architectures import typical_device
 from anylt.runtime.base import GPU_RUNTIMES, gpu_at
@@ -43,11 +43,17 @@ def resolve_location(device: Any) -> Location:
         # The search's subprocess failed. That is no reason to plan for the CPU if a GPU works.
         with contextlib.suppress(Error):
             return device_at(Location("cuda")).location
-    reference = inventory.reference_to(0 if device is None else device)
+    reference = inventory.default_location() if device is None else inventory.reference_to(device)
     if isinstance(reference, Location) and reference.runtime in GPU_RUNTIMES:
         # A name needs no list of the others, and the runtime has the last word on it.
         with contextlib.suppress(Error):
             return device_at(reference).location
     if reference is not None and (entry := inventory.entry_at(reference)) is not None:
         return entry.device.location
+    if (
+        isinstance(reference, Location)
+        and reference.runtime == OPENCL
+        and (note := inventory.fleet(OPENCL).note)
+    ):
+        raise BackendNotFound(f"there is no OpenCL device: {note}")
     raise InvalidInput(f"device={device!r} is not a device here; use {inventory.choices()}")

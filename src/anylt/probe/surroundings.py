@@ -10,6 +10,7 @@ _VARIABLES = (
     *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_HOME", "CUDA_PATH", "LD_LIBRARY_PATH"),
     *("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION", "ROCM_PATH"),
     *("HIPBLASLT_TENSILE_LIBPATH", "ANYLT_KFD_TOPOLOGY"),
+    *("OCL_ICD_VENDORS", "ANYLT_OPENCL_TARGET"),
     *("ANYLT_CUBLASLT_LIBRARY", "ANYLT_HIPBLASLT_LIBRARY", "ANYLT_HIPTENSOR_LIBRARY"),
 )
 # os.environ.get takes a microsecond for each unset name; the dictionary behind it, a twentieth of that.
@@ -21,8 +22,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def surroundings() -> Hashable:
-    # A framework brings its own copy of a vendor's library.
-    return ("torch" in sys.modules, "cupy" in sys.modules, *map(_lookup, _KEYS))
+    # A framework brings its own copy of a vendor's library, and an OpenCL that has started its own devices.
+    modules = sys.modules
+    return ("torch" in modules, "cupy" in modules, "anylt.runtime.opencl" in modules, *map(_lookup, _KEYS))
 
 
 def remembered(function: Function) -> Function:

@@ -14,9 +14,9 @@ _remembered_answer = remembered(answer)
 
 
 def devices() -> list[Device]:
-    """Every visible GPU in its runtime's order, NVIDIA's first, then the CPU. A device's index is its place here.
+    """Every visible GPU in its runtime's order, NVIDIA's first and OpenCL's last; the CPU; OpenCL's other devices.
 
-    It starts no runtime in this process, so it is safe before `fork`.
+    A device's index is its place here. It starts no runtime in this process, so it is safe before `fork`.
     """
     return list(_devices())
 

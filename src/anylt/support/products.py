@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from anylt import dtypes
 from anylt.binding import Binding
-from anylt.device import HOST, Device, Location
+from anylt.device import HOST, OPENCL, Device, Location
 from anylt.errors import BackendNotFound, InvalidInput, Unsupported
 from anylt.operations import ACTIVATIONS, GATED_ACTIVATIONS
 from anylt.planning.arguments import describe, gather
-from anylt.planning.arranging import offer_of
 from anylt.planning.options import parse_options
+from anylt.planning.placing import is_movable, offer_at
 from anylt.planning.plan import bound_to
 from anylt.planning.selection import default_workspace_limit
 from anylt.probe import inventory
@@ -31,9 +31,11 @@ class Product(NamedTuple):
     workspace_limit: int | None = None
     #: Where its arrays are, if they are not Specs.
     location: Location | None = None
+    #: They are NumPy's, which can be moved to an OpenCL device.
+    from_host: bool = False
 
-    def device_given(self, device: Any) -> Any:
-        if self.location is None:
+    def device_given(self, backend: str, device: Any) -> Any:
+        if self.location is None or (self.from_host and backend == OPENCL):
             return device
         entry = (
             None if (reference := inventory.reference_to(device)) is None else inventory.entry_at(reference)
@@ -56,7 +58,7 @@ class Product(NamedTuple):
         limit = default_workspace_limit(request) if self.workspace_limit is None else self.workspace_limit
         try:
             parse_options({"backend": backend})
-            offer_of(backend, request, _with_gaps_filled(device), limit)
+            offer_at(backend, request, _with_gaps_filled(device), limit, self.from_host)
         except (BackendNotFound, Unsupported) as error:
             return Support("no", f"{backend} refuses {what}: {error}", "table")
         return Support("yes", f"{backend} accepts {what} on {device.arch or device.location}", "table")
@@ -64,7 +66,7 @@ class Product(NamedTuple):
 
 def _with_gaps_filled(device: Device) -> Device:
     """An offer holds an estimate, which needs figures that only a started runtime knows."""
-    if device.location == HOST:
+    if device.location == HOST or device.location.runtime == OPENCL:
         return device
     known = {field: value for field, value in vars(device).items() if value}
     return replace(typical_device(device.arch), **known)
@@ -107,7 +109,9 @@ def described(dtype: Any, layout: Any, activation: Any, shape: Any, arguments: M
         if whole and isinstance(error, InvalidInput):
             raise
         return Product(None, str(error), location=arrays.location)
-    return Product(binding, "", parsed.workspace_limit, arrays.location)
+    return Product(
+        binding, "", parsed.workspace_limit, arrays.location, is_movable(arrays.library, Location(OPENCL))
+    )
 
 
 def _checked_shape(shape: Any) -> tuple[int, int, int]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from anylt.device import HOST, Location
+from anylt.device import HOST, OPENCL, Location
 from anylt.errors import InvalidInput
 from anylt.probe import architectures, inventory
 from anylt.probe.answer import Support
@@ -41,7 +41,7 @@ def answer(
 
         product = products.described(dtype, layout, activation, shape, arguments)
         if arch is None:
-            device = product.device_given(device)
+            device = product.device_given(backend, device)
 
     subject = _named_architecture(arch, verify) if arch is not None else _present_device(backend, device)
     if isinstance(subject, Support):
@@ -91,17 +91,25 @@ def _named_architecture(spelling: Any, must_be_present: bool) -> Entry | Support
 
 
 def _present_device(backend: str, device: Any) -> Entry | Support:
-    reference = inventory.reference_to(0 if device is None else device)
+    if device is None:
+        device = (
+            OPENCL if backend == OPENCL else str(inventory.default_location()) if backend == "native" else 0
+        )
+    reference = inventory.reference_to(device)
     if reference is None:
         raise InvalidInput(f"device={device!r:.80} names no device; use {inventory.choices()}")
     entry = inventory.entry_at(reference)
-    if entry is not None and (entry.device.location != HOST or reference == HOST or backend == "native"):
+    if entry is not None and (
+        entry.device.location != HOST or reference == HOST or backend in ("native", OPENCL)
+    ):
         return entry
     # The GPU that was meant is absent, or was not found.
     runtimes = [reference.runtime] if isinstance(reference, Location) else targets.runtimes_of(backend)
-    fleets = [inventory.fleet(runtime) for runtime in runtimes if runtime in inventory.RUNTIMES]
+    fleets = [inventory.fleet(runtime) for runtime in runtimes if runtime in (*inventory.RUNTIMES, OPENCL)]
     notes = "".join(f", and {fleet.note}" for fleet in fleets if fleet.note)
-    if entry is None:
+    if runtimes == [OPENCL] and fleets[0].note:
+        reason = f"there is no OpenCL device: {fleets[0].note}"
+    elif entry is None:
         reason = f"device {reference} is not here{notes}; use {inventory.choices()}, or name an arch"
     else:
         reason = f"{backend} needs a GPU, but device {reference} is the CPU{notes}; use the native backend"

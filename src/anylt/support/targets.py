@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from anylt.device import HOST, Device
+from anylt.device import HOST, OPENCL, Device
 from anylt.errors import BackendNotFound, InvalidInput
 from anylt.probe import capabilities, inventory
 from anylt.probe.answer import Support
@@ -34,7 +34,7 @@ def runtimes_of(backend: str) -> tuple[str, ...]:
 
 def arch_support(backend: str, arch: str, installed: bool) -> Support:
     if backend == "opencl":
-        return Support("no", "opencl is not part of this version of anylt; use another backend", "table")
+        return Support("unknown", f"opencl runs on {arch} if it has a driver; ask on such a device", "table")
     if backend == "native":
         reason = f"native runs on {arch} if the array library was built for it; ask on such a device"
         return Support("unknown", reason, "table")
@@ -47,12 +47,12 @@ def arch_support(backend: str, arch: str, installed: bool) -> Support:
 
 def device_support(backend: str, device: Device) -> Support:
     """What the planner's backends go by."""
+    if OPENCL in (backend, device.location.runtime):
+        return _opencl_support(backend, device)
     if backend == "native":
         return Support(
             "yes", f"native runs wherever the array library does, {device.location} included", "table"
         )
-    if backend == "opencl":
-        return arch_support(backend, device.arch, True)
     if device.location == HOST:
         return Support("no", f"{backend} needs a GPU, and this is the CPU; use the native backend", "table")
     if device.location.runtime not in runtimes_of(backend) or device.arch:
@@ -65,9 +65,23 @@ def device_support(backend: str, device: Device) -> Support:
     return Support("unknown", reason, "installed files")
 
 
+def _opencl_support(backend: str, device: Device) -> Support:
+    if backend != OPENCL:
+        return Support("no", f"{backend} cannot address the memory of {device.location}; use opencl", "table")
+    if device.location.runtime != OPENCL:
+        note = inventory.fleet(OPENCL).note
+        advice = f"there is none: {note}" if note else "ask about 'opencl:0'"
+        return Support("no", f"{device.location} is not an OpenCL device; {advice}", "installed files")
+    from anylt.backends.opencl import self_test
+
+    return self_test.support(device.location)
+
+
 def feature_support(backend: str, device: Device, feature: str, basic: Support) -> Support:
     """Narrow `basic`, a "yes", to a feature."""
     what, arch = f"{FEATURES[feature]} ({feature})", device.arch
+    if backend == OPENCL:
+        return Support("no", f"opencl's kernels do without {what}; ask about triton", "table")
     if device.location == HOST:
         return Support("no", f"only a GPU has {what}; ask about one", "table")
     if backend == "triton" and basic.evidence != "table":

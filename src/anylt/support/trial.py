@@ -9,7 +9,7 @@ import numpy as np
 from anylt import api, dtypes
 from anylt.arrays import library_named
 from anylt.arrays.base import Library
-from anylt.device import HOST, Location
+from anylt.device import HOST, OPENCL, Location
 from anylt.errors import Error
 from anylt.operations import GATED_ACTIVATIONS
 from anylt.probe.answer import Support
@@ -40,7 +40,7 @@ class _Arrays:
 
 
 def _arrays_on(location: Location) -> _Arrays | None:
-    if location == HOST:
+    if location == HOST or location.runtime == OPENCL:
         return _Arrays(library_named("numpy"), location, np.asarray)
     for name in ("torch", "cupy"):
         try:
@@ -81,13 +81,13 @@ def _mistakes(arrays: _Arrays, specs: dict[str, Spec], options: dict[str, Any]) 
 
 
 def _trial(location: Location, specs: dict[str, Spec], options: dict[str, Any]) -> Support:
-    backend = options["backend"]
+    backend, options = options["backend"], options | {"device": str(location)}
     arrays = _arrays_on(location)
     if arrays is None:
         reason = f"verifying needs arrays on {location}; install a PyTorch or CuPy that is built for it"
         return Support("unknown", reason, "installed files")
     try:
-        api.plan(**specs, **options, device=str(location))  # type: ignore[arg-type]
+        api.plan(**specs, **options)  # type: ignore[arg-type]
         wrong = _mistakes(arrays, specs, options)
     except Error as error:
         return Support("no", str(error), "heuristic")

@@ -11,7 +11,7 @@ from anylt import cache
 from anylt.arrays import library_named
 from anylt.arrays.base import Library
 from anylt.backends.base import Scalars
-from anylt.device import HOST, Location
+from anylt.device import HOST, OPENCL, Location
 from anylt.errors import BackendNotFound, InvalidInput, Unsupported
 from anylt.measuring.scratch import GPU_HINT, GPU_LIBRARIES, SCRATCHES, Scratch, reaches
 from anylt.planning import calls
@@ -46,6 +46,10 @@ def require_compiling(action: str) -> None:
 
 def _scratch_for(library: Library | None, location: Location) -> Scratch:
     """In the library of the caller's arrays; for Specs, in one that reaches the device."""
+    if location.runtime == OPENCL:
+        from anylt.tuning.opencl import OpenclScratch
+
+        return OpenclScratch(location)
     if location != HOST and location.runtime not in GPU_RUNTIMES:
         raise Unsupported(f"tune cannot time work on {location}, where only the native backend runs")
     names = ("numpy", "torch") if location == HOST else GPU_LIBRARIES
@@ -61,9 +65,14 @@ def _scratch_for(library: Library | None, location: Location) -> Scratch:
 
 
 def _measure(scratch: Scratch, selection: Selection, contest: Contest, scalars: Scalars) -> Tuning:
+    kind = Workload
+    if selection.device.location.runtime == OPENCL:
+        from anylt.tuning.opencl import OpenclWorkload
+
+        kind = OpenclWorkload
     with scratch.on_device():
         scratch.timer.reclaim()
-        workload = Workload(scratch, selection.request, selection.device, scalars)
+        workload = kind(scratch, selection.request, selection.device, scalars)
         try:
             return contest.run(workload, scratch.timer)
         finally:

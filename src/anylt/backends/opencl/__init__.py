@@ -1,0 +1,1 @@
+"""Our kernels for any OpenCL 1.2 device."""
