@@ -30,7 +30,8 @@ def test_the_plot_has_a_line_for_each_precision(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/api.md", "docs/einsum.md", "docs/accuracy.md", "docs/epilogues.md"]
+    "page",
+    ["README.md", "docs/api.md", "docs/blas.md", "docs/einsum.md", "docs/accuracy.md", "docs/epilogues.md"],
 )
 def test_the_python_in_a_page_runs(page):
     blocks, scope = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), {}

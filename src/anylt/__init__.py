@@ -1,6 +1,6 @@
 """One matmul API over cuBLASLt, hipBLASLt, generated kernels and the host's BLAS."""
 
-from anylt import ops
+from anylt import blas, ops
 from anylt.api import einsum, elementwise, linear, matmul, plan, presplit, reduce, tensordot, transpose, tune
 from anylt.arrays.presplit import Presplit
 from anylt.backends.base import Algorithm
@@ -26,6 +26,7 @@ __all__ = [
     "Spec",
     "Support",
     "Unsupported",
+    "blas",
     "devices",
     "einsum",
     "elementwise",
