@@ -51,13 +51,15 @@ def test_gpus_are_listed_before_the_cpu_and_other_devices_after_it(opencl):
 
 def _find_nothing(words):
     answer = lt.supports("opencl")
-    assert answer.answer == "no" and words in answer.reason
+    assert answer.answer == "no" and words in answer.reason, answer
     for options in ({"backend": "opencl"}, {"device": "opencl:0"}):
         with pytest.raises(lt.BackendNotFound, match=words):
             lt.matmul(A, A, **options)
 
 
-def test_without_a_driver_the_answer_says_what_to_install(tmp_path):
+def test_without_a_driver_the_answer_says_what_to_install(tmp_path, monkeypatch):
+    for name in ("OCL_ICD_FILENAMES", "OPENCL_VENDOR_PATH"):
+        monkeypatch.delenv(name, raising=False)
     words = "apt install pocl-opencl-icd" if is_installed("pyopencl") else "pip install 'anylt"
     assert_succeed(start(_find_nothing, words, variables={"OCL_ICD_VENDORS": str(tmp_path)}))
 

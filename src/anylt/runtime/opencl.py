@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
 from functools import cache, lru_cache
@@ -100,21 +101,28 @@ def current_queue() -> Any:
 class Kernel:
     def __init__(self, context: Any, device: Any, source: str, options: str) -> None:
         try:
-            (self._kernel,) = cl.Program(context, source).build(options, [device]).all_kernels()
+            # NVIDIA's compiler always has something to say.
+            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                self._program = cl.Program(context, source).build(options, [device])
         except cl.Error as error:
             lines = [line.strip() for line in str(error).splitlines() if "error" in line.lower()]
             raise Unsupported(f"the driver cannot build it: {(lines or [str(error)])[0][:200]}") from None
-        self.largest_group: int = self._kernel.get_work_group_info(
+        (kernel,) = self._program.all_kernels()
+        self.largest_group: int = kernel.get_work_group_info(
             cl.kernel_work_group_info.WORK_GROUP_SIZE, device
         )
+        #: By their arguments' types: a driver may not take a buffer where it once had shared virtual memory.
+        self._instances: dict[tuple[type, ...], Any] = {}
         # Arguments belong to the kernel until it is queued.
         self._queueing = threading.Lock()
 
     def enqueue(self, queue: Any, groups: int, group: int, arguments: list[Any], after: list[Any]) -> Any:
         with self._queueing:
+            if (kernel := self._instances.get(types := tuple(map(type, arguments)))) is None:
+                kernel = self._instances[types] = self._program.all_kernels()[0]
             for index, argument in enumerate(arguments):
-                self._kernel.set_arg(index, argument)
-            return cl.enqueue_nd_range_kernel(queue, self._kernel, (groups * group,), (group,), None, after)
+                kernel.set_arg(index, argument)
+            return cl.enqueue_nd_range_kernel(queue, kernel, (groups * group,), (group,), None, after)
 
 
 kernel_of = lru_cache(_MAX_CACHED_KERNELS)(Kernel)

@@ -38,6 +38,8 @@ class _Case(NamedTuple):
 
 _CASES = (
     _Case("float32", "float32", 124, 124, 140, units=1),
+    # Deeper than any target's blocks.
+    _Case("float32", "float32", 19, 21, 1100),
     _Case("float16", "bfloat16", 37, 45, 51, "float16", "gelu"),
     _Case("complex64", "float64", 19, 21, 23),
     _Case("int8", "uint8", 5, 3, 3001, kernel="dots"),
