@@ -123,8 +123,10 @@ def _serve_without_compiling(target, backend):
 @pytest.mark.on(backend=None, library="torch")
 def test_the_commands_warm_and_tune_a_gpu(target, empty_cache):
     off = {"cache": empty_cache, "variables": {"ANYLT_NO_COMPILE": "1"}}
-    assert_succeed(start(_serve_without_compiling, target, None, **off))
-    assert not list(empty_cache.glob("kernels/*"))
+    # An earlier test's compiler may still be writing to this process's cache.
+    apart = empty_cache / "apart"
+    assert_succeed(start(_serve_without_compiling, target, None, **off | {"cache": apart}))
+    assert not list(apart.glob("kernels/*"))
     product = "-m 24 -n 64 -k 256 --dtype fp16"
     # In a process of its own, since this one may hold the kernel in memory.
     assert_succeed(start(anylt_json, f"cache warm {product} --backend triton", cache=empty_cache))

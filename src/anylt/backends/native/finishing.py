@@ -65,6 +65,8 @@ class Finisher:
         for at, (op, operands) in enumerate(self._epilogue.nodes):
             if op in LEAVES:
                 leaf = leaves[op][operands[0]]
+                # CuPy takes no subclass of float, as a negative zero is.
+                leaf = float(leaf) if isinstance(leaf, float) else leaf
                 values[at] = leaf if op == "scalar" else library.convert(leaf, self._dtype)
                 own.update([at] * (op == "sums"))
                 continue

@@ -8,6 +8,7 @@ from anylt.backends.triton.arguments import JOINS, WORKSPACE, Address, Integer, 
 from anylt.backends.triton.stored import Stored
 from anylt.dtypes import ITEMSIZE
 from anylt.operations import REDUCTIONS
+from anylt.problem import Problem
 
 _BLOCK_ELEMENTS = 2048
 
@@ -21,21 +22,22 @@ class Reducing(NamedTuple):
     lengths: tuple[int, ...]
     joined: tuple[bool, ...]
     offset: int
+    #: In a pass that leaves one partial result for each, they go straight to the array.
+    is_direct: bool
 
     @classmethod
-    def of(
-        cls, out: Stored, kind: str, dtype: str, batch: tuple[int, ...], piece: tuple[int, int], offset: int
-    ) -> "Reducing":
+    def of(cls, out: Stored, kind: str, problem: Problem, piece: tuple[int, int], offset: int) -> "Reducing":
         operand = out.operand
         joined = tuple(stride == 0 for stride in (0, 0, *operand.batch, operand.row, operand.column)[-4:])
         sides = zip((out.rows, out.columns), piece, joined[2:], strict=True)
-        lengths = (1, 1, *batch, *(-(-side // each) if joins else side for side, each, joins in sides))[-4:]
-        return cls(out, kind, dtype, lengths, joined, offset)
-
-    @property
-    def is_direct(self) -> bool:
-        """With one partial result for each, they go straight to the array."""
-        return all(length == 1 for length in itertools.compress(self.lengths, self.joined))
+        lengths = (
+            1,
+            1,
+            *problem.batch,
+            *(-(-side // each) if joins else side for side, each, joins in sides),
+        )[-4:]
+        is_direct = not problem.k and math.prod(itertools.compress(lengths, joined)) == 1
+        return cls(out, kind, problem.epilogue_dtype, lengths, joined, offset, is_direct)
 
     @property
     def nbytes(self) -> int:
@@ -53,9 +55,10 @@ class Reducing(NamedTuple):
         strides, stride = [0] * 4, 1
         for axis in sorted(range(4), key=lambda axis: (self.joined[axis], -axis)):
             strides[axis], stride = stride, stride * self.lengths[axis]
-        sides = (Integer(length, wide) for length in self.lengths[2:])
+        sides = [Integer(length, wide) for length in self.lengths[2:]]
         places = Matrices(self._address, *(Integer(stride, True) for stride in strides), *sides)
-        places = self.out.matrices(wide, vectorised=False) if self.is_direct else places
+        if self.is_direct:
+            places = self.out.matrices(wide, vectorised=False)._replace(rows=sides[0], columns=sides[1])
         rows, columns = Integer(self.out.rows, wide), Integer(self.out.columns, wide)
         return Partials(places, rows, columns, self._joins, *self.joined[2:])
 

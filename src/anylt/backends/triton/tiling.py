@@ -143,9 +143,7 @@ class Tiling(NamedTuple):
         )
         for result, out in zip(results, self.stored[-len(results) :], strict=True):
             if result.reduction:
-                found.append(
-                    Reducing.of(out, result.reduction, problem.epilogue_dtype, problem.batch, piece, offset)
-                )
+                found.append(Reducing.of(out, result.reduction, problem, piece, offset))
                 offset += workspace_aligned(found[-1].nbytes)
         return found
 
