@@ -99,7 +99,7 @@ def least_product_seconds(problem: Problem, rates: Rates) -> float:
     short, long = sorted(problem.spans)
     if problem.batch:
         written += written * _THIN_SIDE // short
-        short += -short % (2 * _TILE_SIDE) * (short > _TILE_SIDE)
+        short += -short % (2 * _TILE_SIDE) * (2 * short > _TILE_SIDE)
     operations = 2 * problem.batch_size * short * long * problem.k
     arithmetic = bool(problem.batch) * operations / (rates.units * rates.arithmetic(problem.a.dtype))
     return max(arithmetic, (sum(read) + written) / rates.memory) / _VENDOR_EFFICIENCY

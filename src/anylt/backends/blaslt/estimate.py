@@ -74,8 +74,9 @@ def microseconds(gemm: Gemm, rates: Rates) -> float:
     arithmetic = rates.arithmetic(a.dtype)
     if gemm.tf32:
         arithmetic = max(arithmetic, rates.matrix / 2 / parts_of(a.dtype) ** 2)
-    # Those are multiplied like one vector, with no chain along k.
+    # Against lines that run along k, those are multiplied like one vector, with no chain.
     is_two_vectors = a.dtype == "float32" and batch == 1 and min(m, n) == 2 and max(m, n) >= 1024
+    is_two_vectors &= a.operation != "N" if m > n else b.operation == "N"
     parts = (
         2e6 * batch * padded / (rates.units * arithmetic * fit.efficiency),
         1e6 * (read / fit.memory + written / fit.writing) / rates.memory,
