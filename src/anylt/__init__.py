@@ -1,4 +1,4 @@
-"""One matmul API over cuBLASLt, hipBLASLt, generated kernels and the host's BLAS."""
+"""One matmul and einsum API over cuBLASLt, hipBLASLt, generated kernels and the host's BLAS."""
 
 from anylt import blas, ops
 from anylt.api import einsum, elementwise, linear, matmul, plan, presplit, reduce, tensordot, transpose, tune

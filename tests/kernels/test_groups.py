@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import anylt as lt
-from anylt.backends.triton import backend
+from anylt.backends.triton import backend, self_test
 from anylt.backends.triton.arguments import Divisor
 from anylt.planning import plan as planning
 from kernels.compiled import compiled
@@ -34,6 +34,7 @@ def planned(monkeypatch):
     """A function that plans for an H100 without one, and gives the plan and its launches."""
     launches = []
     monkeypatch.setattr(planning, "device_at", lambda location: GPUS["sm_90"])
+    monkeypatch.setattr(self_test, "require", lambda families, device: None)
     monkeypatch.setattr(backend, "load_kernels", lambda given, device: launches.extend(given) or [None])
 
     def plan(equation, dtype, *shapes, **options):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import anylt as lt
-from anylt.backends.triton import backend, streams
+from anylt.backends.triton import backend, self_test, streams
 from anylt.planning import plan as planning
 from anylt.probe import capabilities
 from kernels.compiled import compiled
@@ -129,6 +129,7 @@ def test_float32_errs_less_than_the_vendor(target, streaming, depth):
 def test_the_default_choice_fits_its_registers_and_its_memory(monkeypatch, equation, shapes, dtype):
     device, launches = GPUS["sm_90"], []
     monkeypatch.setattr(planning, "device_at", lambda location: device)
+    monkeypatch.setattr(self_test, "require", lambda families, device: None)
     monkeypatch.setattr(backend, "load_kernels", lambda given, device: launches.extend(given) or [None])
     plan = lt.plan(equation, *(lt.Spec(shape, dtype) for shape in shapes), backend="triton")
     (launch,), resident = launches, dict(plan.algorithm.knobs)["resident"]

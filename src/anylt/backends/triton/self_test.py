@@ -19,7 +19,7 @@ from anylt.probe.isolation import run_isolated
 from anylt.runtime.base import GPU_RUNTIMES, gpu_at
 
 TIME_LIMIT_SECONDS = 120
-PROVEN_COMPILERS = ("3.6.0", "3.9.0")
+PROVEN_COMPILERS = ("3.6.0",)
 _TRIAL = os.path.join(os.path.dirname(__file__), "trial.py")
 _KERNEL_DRIVER_VERSIONS = ("/sys/module/amdgpu/version", "/sys/module/nvidia/version")
 
