@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from anylt.device import Device
 from anylt.problem import Problem
+from anylt.spec import SECTOR_BYTES
 
 CONSTANTS_PATH = os.path.join(os.path.dirname(__file__), "cost.json")
 with open(CONSTANTS_PATH, "rb") as _file:
@@ -24,8 +25,8 @@ _SUSTAINED_CLOCK = 0.77
 #: Operations on 16-bit floats a cycle in one compute unit, for the first of these features that it has.
 _MATRIX_OPERATIONS = {"tensor_memory": 8192, "wgmma": 4096, "matrix_cores": 2048}
 _VECTOR_OPERATIONS = 256
-#: What memory moves at a time, and the side of the tiles in which matrices are moved.
-_SECTOR_BYTES, _TILE_SIDE = 32, 64
+#: The side of the tiles in which matrices are moved.
+_TILE_SIDE = 64
 #: The side of a batch's matrices at which a vendor's library stores them at half the speed.
 _THIN_SIDE = 24
 _VENDOR_EFFICIENCY = 0.9
@@ -89,7 +90,7 @@ def scattering_seconds(problem: Problem, device: Device) -> float:
         for stride, length in sorted(steps):
             run *= length if stride == run else 1
         readings = -(-(problem.m if index else problem.n) // _TILE_SIDE) if index < problem.factors else 2
-        wasted += problem.bytes_of(index) * readings * max(_SECTOR_BYTES / (run * x.itemsize) - 1, 0)
+        wasted += problem.bytes_of(index) * readings * max(SECTOR_BYTES / (run * x.itemsize) - 1, 0)
     return wasted / Rates.of(device).memory
 
 

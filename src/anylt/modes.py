@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from anylt.dtypes import ITEMSIZE
 from anylt.problem import Group, Operand
-from anylt.spec import Spec
+from anylt.spec import SECTOR_BYTES, Spec
 
 #: An array that is this many times smaller than the largest has no say in the order of the modes.
 _NEGLIGIBLE = 8
 #: Under this many elements a launch outweighs the work, so problems share kernels by having as many modes.
 _SHARES_KERNELS, _SHARED_COUNTS = 1 << 17, (4, 16, 64)
-_SECTOR_BYTES = 32
 
 
 class Extents(NamedTuple):
@@ -130,7 +129,7 @@ def pass_groups(modes: list[Mode], specs: Sequence[Spec], reduced: range) -> lis
     if len(crossing) > 1 and fate(third := crossing[1][0]) == fate(rows[0]):
         # A sector of each of the two is then within a tile.
         free.remove(third)
-        run = _SECTOR_BYTES // min(ITEMSIZE[specs[array].dtype] for array in large)
+        run = SECTOR_BYTES // min(ITEMSIZE[specs[array].dtype] for array in large)
         rows = [
             x for pair in itertools.zip_longest(_split(rows[0], run), _split(third, run)) for x in pair if x
         ]

@@ -11,6 +11,8 @@ from anylt.errors import InvalidInput
 
 #: No kernel gains from addresses aligned to more bytes than this.
 FULL_ALIGNMENT = 16
+#: What a GPU's memory moves at a time, and a line of its caches.
+SECTOR_BYTES, LINE_BYTES = 32, 128
 MAX_RANK = 64
 
 

@@ -5,10 +5,10 @@ import math
 from anylt.dtypes import ITEMSIZE
 from anylt.modes import Mode, bytes_in, in_order_of, size_of
 from anylt.request import Request
-from anylt.spec import FULL_ALIGNMENT, Spec
+from anylt.spec import FULL_ALIGNMENT, LINE_BYTES, Spec
 
 #: Shorter lines are neither padded nor chosen, if there is a choice. Those from `_LONG_LINE` start on a cache line.
-_SHORT_LINE, _LONG_LINE, _CACHE_LINE = 64, 1024, 128
+_SHORT_LINE, _LONG_LINE = 64, 1024
 #: Each of three copies may take this much more than its array, within the default workspace limit.
 _MOST_PADDING = 16 << 20
 
@@ -32,7 +32,7 @@ def _spec(lengths: dict[int, int], rank: int, line: list[int], rest: list[int], 
     size, strides, stride = ITEMSIZE[dtype], [0] * rank, 1
     for axis in line:
         strides[axis], stride = stride, stride * lengths[axis]
-    padding = -stride % ((_CACHE_LINE if stride * size >= _LONG_LINE else FULL_ALIGNMENT) // size)
+    padding = -stride % ((LINE_BYTES if stride * size >= _LONG_LINE else FULL_ALIGNMENT) // size)
     lines = math.prod(lengths[axis] for axis in rest)
     stride += padding * (stride * size >= _SHORT_LINE // 2 and lines * padding * size <= _MOST_PADDING)
     for axis in rest:

@@ -12,7 +12,7 @@ from anylt.spec import FULL_ALIGNMENT
 
 #: For each mode: how much of it is taken, or its stride in shared memory.
 Spans = dict[Mode, int]
-PIECE_BYTES, SECTOR_BYTES, LINE_BYTES = FULL_ALIGNMENT, 32, 128
+PIECE_BYTES = FULL_ALIGNMENT
 _BANKS, _BANK_BYTES = 32, 4
 
 

@@ -8,8 +8,9 @@ from anylt.backends.triton.space import Point
 from anylt.cost import CONSTANTS, Rates, overlapped
 from anylt.dtypes import COMPLEXES, ITEMSIZE
 from anylt.problem import Operand
+from anylt.spec import LINE_BYTES, SECTOR_BYTES
 
-_LINE_BYTES, _SECTOR_BYTES, _WARP = 128, 32, 32
+_WARP = 32
 
 
 class Fit(NamedTuple):
@@ -46,8 +47,8 @@ def microseconds(point: Point, rates: Rates) -> float:
 
     def lines(operand: Operand, places: int, apart: int) -> float:
         """That a warp visits when the threads of each matrix are at so many places."""
-        within = _LINE_BYTES + (places - 1) * min(abs(apart) * operand.itemsize, _LINE_BYTES)
-        return max(1, _WARP / threads * min(abs(operand.batch[-1]) * operand.itemsize, within) / _LINE_BYTES)
+        within = LINE_BYTES + (places - 1) * min(abs(apart) * operand.itemsize, LINE_BYTES)
+        return max(1, _WARP / threads * min(abs(operand.batch[-1]) * operand.itemsize, within) / LINE_BYTES)
 
     a_loads = share.rows * k / _run(a, a.column, k, a.row)
     b_loads = columns * k / (_run(b, 1, k, b.column) if b.row == 1 else _run(b, b.column, share.width, b.row))
@@ -62,7 +63,7 @@ def microseconds(point: Point, rates: Rates) -> float:
     cycles = small.THREADS / _WARP * math.hypot(visits * fit.line, instructions * fit.instruction) + fit.block
     working = math.ceil(blocks / rates.units) * cycles * 1e6 / rates.clock
     filled = across * share.width * out.itemsize * (down if share.vectors == 1 else 1)
-    scattered = max(1 - filled / _SECTOR_BYTES, 0) * (share.rows * share.vectors > 1)
+    scattered = max(1 - filled / SECTOR_BYTES, 0) * (share.rows * share.vectors > 1)
     moving = (
         1e6
         * (nbytes + problem.bytes_of(len(problem.operands) - 1) * scattered * fit.scattering)

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from functools import partial, reduce
 from typing import NamedTuple
 
-from anylt.backends.triton.boxes import LINE_BYTES, PIECE_BYTES, SECTOR_BYTES
+from anylt.backends.triton.boxes import PIECE_BYTES
 from anylt.backends.triton.burden import work_of
 from anylt.backends.triton.streams import Stream, count_of
 from anylt.backends.triton.tiling import Tile, ceil_div
 from anylt.cost import CONSTANTS, Rates, overlapped
 from anylt.modes import bytes_in
+from anylt.spec import LINE_BYTES, SECTOR_BYTES
 
 #: In instructions for each element.
 _GELU, _INPUT = 14, 8

@@ -7,10 +7,9 @@ from anylt.backends.triton.arguments import WORKSPACE, Integer, Launch
 from anylt.backends.triton.stored import Stored
 from anylt.backends.triton.tiling import ceil_div, needs_wide_indices, tiles_argument, workspace_aligned
 from anylt.problem import Operand
-from anylt.spec import FULL_ALIGNMENT
+from anylt.spec import FULL_ALIGNMENT, LINE_BYTES
 
 _BLOCK_ELEMENTS = 4096
-_CACHE_LINE_BYTES = 128
 
 
 def dense_batch(
@@ -34,7 +33,7 @@ class Packing(NamedTuple):
         lines, size = original.as_lines(), original.operand.itemsize
         length = lines.columns + -lines.columns % (FULL_ALIGNMENT // size)
         # Long lines also start on a cache line, so that no load straddles two.
-        pitch = length + -length % (_CACHE_LINE_BYTES // size) if length >= 512 else length
+        pitch = length + -length % (LINE_BYTES // size) if length >= 512 else length
         own, strides = dense_batch(lines.operand, batch, lines.rows * pitch)
         operand = Operand(lines.operand.dtype, strides, pitch, 1, FULL_ALIGNMENT)
         packed = Stored(operand, lines.rows, length, lines.form.packed(), WORKSPACE, offset)

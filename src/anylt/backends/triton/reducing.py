@@ -30,12 +30,8 @@ class Reducing(NamedTuple):
         operand = out.operand
         joined = tuple(stride == 0 for stride in (0, 0, *operand.batch, operand.row, operand.column)[-4:])
         sides = zip((out.rows, out.columns), piece, joined[2:], strict=True)
-        lengths = (
-            1,
-            1,
-            *problem.batch,
-            *(-(-side // each) if joins else side for side, each, joins in sides),
-        )[-4:]
+        counts = (-(-side // each) if joins else side for side, each, joins in sides)
+        lengths = (1, 1, *problem.batch, *counts)[-4:]
         is_direct = not problem.k and math.prod(itertools.compress(lengths, joined)) == 1
         return cls(out, kind, problem.epilogue_dtype, lengths, joined, offset, is_direct)
 

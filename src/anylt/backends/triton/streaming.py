@@ -16,7 +16,7 @@ from anylt.backends.triton.arguments import (
     Trail,
     Walk,
 )
-from anylt.backends.triton.boxes import PIECE_BYTES, SECTOR_BYTES, Box, Layout, Spans
+from anylt.backends.triton.boxes import PIECE_BYTES, Box, Layout, Spans
 from anylt.backends.triton.hopper import registers_at_launch
 from anylt.backends.triton.stored import Form, Stored, stride_and_modes
 from anylt.backends.triton.streams import CHUNK, MOST_MODES, Stream, count_of
@@ -24,6 +24,7 @@ from anylt.backends.triton.tiling import ceil_div, ending_arguments, terms_of
 from anylt.device import Device
 from anylt.modes import in_order_of
 from anylt.problem import Group, Operand
+from anylt.spec import SECTOR_BYTES
 
 #: Groups are padded to this many modes, or else to the most, so that contractions share kernels.
 _FEW_MODES = 3

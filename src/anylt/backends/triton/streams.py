@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from anylt.backends.base import Algorithm, Knob
 from anylt.backends.triton.arguments import HEADER_BYTES, OWN_ALIGNMENT
-from anylt.backends.triton.boxes import LINE_BYTES, PIECE_BYTES, SECTOR_BYTES, Box, Spans
+from anylt.backends.triton.boxes import PIECE_BYTES, Box, Spans
 from anylt.backends.triton.tiling import Tile, ceil_div, needs_wide_indices
 from anylt.device import Device
 from anylt.dtypes import HALVES, ITEMSIZE
 from anylt.modes import Mode, bytes_in, in_order_of, size_of
 from anylt.request import Request
-from anylt.spec import FULL_ALIGNMENT
+from anylt.spec import FULL_ALIGNMENT, LINE_BYTES, SECTOR_BYTES
 
 NEEDS = frozenset({"wgmma", "dependent_launch"})
 CHUNK, MOST_MODES = 16, 8
