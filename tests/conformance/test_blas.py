@@ -125,6 +125,27 @@ def test_trsm(target, dtype):
     compare(target, "trsm", 2, a, b, 1, 1, 2, 0, overwrite_b=1, written=2, tolerance=tolerance)
 
 
+@dtypes
+@pytest.mark.parametrize("name", ["trmm", "trsm"])
+@pytest.mark.parametrize("special", [np.inf, np.nan])
+def test_inf_and_nan_reach_only_what_depends_on_them(target, name, dtype, special):
+    size, place, tolerance = 11, 4, 64 * np.finfo(dtype).eps
+    for side, lower, trans, unit in _TRIANGULAR:
+        a, b = triangle(dtype, size, lower, unit), values(dtype, *(size, 3)[:: -1 if side else 1])
+        a[a == 0] = 1
+        a[~np.eye(size, dtype=bool)] /= 32
+        expected = linalg.get_blas_funcs(name, [a, b])(2, a, b, side, lower, trans, unit)
+        reached = np.zeros(b.shape, dtype=bool)
+        (b.T if side else b)[place, 1] = special
+        later = bool(lower) ^ bool(trans) ^ bool(side)
+        (reached.T if side else reached)[slice(place, None) if later else slice(place + 1), 1] = True
+        a, b = target.arrays.upload(a), target.arrays.upload(b)
+        result = getattr(blas, name)(2, a, b, side, lower, trans, unit, backend=target.backend)
+        actual = target.arrays.download(result)
+        np.testing.assert_array_equal(~np.isfinite(actual), reached)
+        np.testing.assert_allclose(actual[~reached], expected[~reached], rtol=tolerance, atol=tolerance)
+
+
 def test_trsm_is_as_accurate_as_substitution_on_an_ill_conditioned_system():
     rng = np.random.default_rng(0)
     a, b = (rng.standard_normal(shape).astype(np.float32) for shape in ((60, 60), (60, 40)))

@@ -8,6 +8,7 @@ from anylt import api, dtypes
 from anylt.arrays import library_of
 from anylt.blas.arrays import downloaded, dtype_of, uploaded
 from anylt.blas.checking import check_square_beside, flag, for_passes, into, operated
+from anylt.blas.triangles import finite_rows, multiply
 from anylt.planning.options import checked_number
 
 _BLOCK = 32
@@ -29,7 +30,9 @@ def _solve(a: Any, x: Any, is_lower: bool, is_unit: bool, options: dict[str, Any
     """x becomes the solution of a @ solution = x."""
     if a.shape[0] <= _BLOCK:
         block = downloaded(api.einsum("ij->ij", a, out_dtype=dtype_of(x), **for_passes(options)))
-        api.matmul(uploaded(_inverse(block, is_lower, is_unit), x), x, out=x, **options)
+        multiply(
+            uploaded(_inverse(block, is_lower, is_unit), x), x, is_lower, finite_rows(x, options), options
+        )
         return
     middle = -(-a.shape[0] // (2 * _BLOCK)) * _BLOCK
     first, second = (slice(0, middle), slice(middle, None))[:: 1 if is_lower else -1]
