@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from anylt import api, dtypes, ops
-from anylt.arrays import library_of
-from anylt.blas.arrays import backwards, dtype_of, empty_like, is_complex, parts_of, uploaded
+from anylt import api, ops
+from anylt.blas.arrays import backwards, empty_like, is_complex, parts_of, uploaded
 from anylt.blas.checking import (
     check_array,
     check_options,
@@ -19,7 +18,7 @@ from anylt.blas.checking import (
     into,
     operated,
 )
-from anylt.blas.triangles import finite_rows, multiply
+from anylt.blas.triangles import FromTheLeft, finite_rows, multiply
 from anylt.errors import InvalidInput
 from anylt.planning.options import checked_number
 
@@ -231,9 +230,6 @@ def trmm(
     if finite.all():
         left, right = (b, a) if side else (a, b)
         return api.matmul(left, right, alpha=alpha, **into(b, overwrite_b), **options)
-    # From the right it is the transposed product.
-    labels, passes = "ij->ji" if side else "ij->ij", for_passes(options)
-    result = library_of(b, "b").promote(dtype_of(a), dtype_of(b))
-    x = api.einsum(labels, b, out_dtype=dtypes.epilogue_dtype(result), **passes)
-    multiply(a.T if side else a, x, bool(lower) ^ bool(trans_a) ^ bool(side), finite, options)
-    return api.einsum(labels, x, alpha=alpha, **{"out_dtype": result} | into(b, overwrite_b), **passes)
+    work = FromTheLeft(a, b, 1, side, lower, trans_a, options)
+    multiply(work.a, work.x, work.is_lower, finite, options)
+    return work.result(alpha, overwrite_b)

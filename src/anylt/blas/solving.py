@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from anylt import api, dtypes
-from anylt.arrays import library_of
+from anylt import api
 from anylt.blas.arrays import downloaded, dtype_of, uploaded
-from anylt.blas.checking import check_square_beside, flag, for_passes, into, operated
-from anylt.blas.triangles import finite_rows, multiply
+from anylt.blas.checking import check_options, check_square_beside, flag, for_passes, into, operated
+from anylt.blas.triangles import FromTheLeft, finite_rows, multiply
 from anylt.planning.options import checked_number
 
 _BLOCK = 32
@@ -53,14 +52,10 @@ def trsm(
     **options: Any,
 ) -> Any:
     """The x for which op(a) @ x = alpha * b, or x @ op(a) with side=1, for a triangular a. It waits for the device."""
-    passes = for_passes(options)
+    check_options(options)
     check_square_beside(a, b, side)
     a, is_unit = operated(a, "a", trans_a, "trans_a"), bool(flag(diag, "diag"))
-    is_lower = bool(flag(lower, "lower")) ^ bool(trans_a) ^ bool(side)
-    result = library_of(b, "b").promote(dtype_of(a), dtype_of(b))
-    # From the right it is the transposed system.
-    labels = "ij->ji" if side else "ij->ij"
-    x = api.einsum(labels, b, alpha=alpha, out_dtype=dtypes.epilogue_dtype(result), **passes)
-    if checked_number(alpha, "alpha") and 0 not in x.shape:
-        _solve(a.T if side else a, x, is_lower, is_unit, options)
-    return api.einsum(labels, x, **{"out_dtype": result} | into(b, overwrite_b), **passes)
+    work = FromTheLeft(a, b, alpha, side, lower, trans_a, options)
+    if checked_number(alpha, "alpha") and 0 not in b.shape:
+        _solve(work.a, work.x, work.is_lower, is_unit, options)
+    return work.result(1, overwrite_b)

@@ -1,12 +1,40 @@
-"""Products with a triangular matrix, in which its zeros never meet an Inf or NaN: they are no terms of the sum."""
+"""What `trmm` and `trsm` share: working in place from the left, where a triangle's zeros never meet an Inf or NaN."""
 
 from typing import Any
 
 import numpy as np
 
 from anylt import api, dtypes
+from anylt.arrays import library_of
 from anylt.blas.arrays import downloaded, dtype_of
-from anylt.blas.checking import for_passes, into
+from anylt.blas.checking import flag, for_passes, into
+
+
+class FromTheLeft:
+    """`a` is the triangle as it acts on `x`, a scaled copy of b. From the right, both are transposed."""
+
+    def __init__(
+        self,
+        operated_a: Any,
+        b: Any,
+        scale: Any,
+        side: int,
+        lower: int,
+        trans_a: int,
+        options: dict[str, Any],
+    ) -> None:
+        self.a = operated_a.T if side else operated_a
+        self.is_lower = bool(flag(lower, "lower")) ^ bool(trans_a) ^ bool(side)
+        self._b, self._labels, self._passes = b, "ij->ji" if side else "ij->ij", for_passes(options)
+        self._dtype = library_of(b, "b").promote(dtype_of(operated_a), dtype_of(b))
+        self.x = api.einsum(
+            self._labels, b, alpha=scale, out_dtype=dtypes.epilogue_dtype(self._dtype), **self._passes
+        )
+
+    def result(self, scale: Any, overwrite_b: int) -> Any:
+        """x, scaled, in b's shape."""
+        target = {"out_dtype": self._dtype} | into(self._b, overwrite_b)
+        return api.einsum(self._labels, self.x, alpha=scale, **target, **self._passes)
 
 
 def finite_rows(x: Any, options: dict[str, Any]) -> Any:
